@@ -1,0 +1,155 @@
+"""The schema of `results.json`, which is all that a report is built from."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from clinsim.errors import ClinsimError
+
+RESULTS_FORMAT = 1
+
+Role = Literal["baseline", "teacher", "student", "control", "ensemble", "peer"]
+Variant = Literal["as-published", "torch", "onnx", "int8"]
+Interval = tuple[float, float]  # 95%, by bootstrap
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+
+class Metrics(Record):
+    """Correlations are null where the scores are constant."""
+
+    pearson: float | None
+    spearman: float | None
+    r2: float | None
+    mse: float
+    auc: float | None = None  # only for labels of two values
+
+
+class Change(Record):
+    """This point against another: the difference in test Pearson, and ratios of speed and size."""
+
+    against: str
+    pearson: float
+    interval: Interval
+    speed: float
+    size: float
+
+
+class Band(Record):
+    """Test error over a fifth of the gold scale."""
+
+    low: float
+    high: float
+    count: int
+    mse: float | None
+
+
+class Miss(Record):
+    """One of a point's worst test pairs."""
+
+    similarity: Literal["low", "high"]
+    row: int  # from 1, as in predictions.csv
+    gold: float
+    predicted: float
+    sentences: tuple[str, str] | None = None  # only with --show-text
+
+
+class Point(Record):
+    id: str  # "<series>-<variant>"
+    series: str  # shared by the rungs of one ladder: "bilstm", "bilstm-control"
+    model: str
+    label: str  # what every table and plot calls the series; it names any stand-in
+    role: Role
+    variant: Variant
+    parent: str | None  # the rung below
+    teacher: str | None
+    stand_in: str | None  # the hub id used in place of the real checkpoint
+    seeds: list[int]
+    bundle_seed: int
+    dev: Metrics  # means over the seeds
+    test: Metrics
+    test_interval: Interval  # of test Pearson
+    bundle_dev: Metrics  # of `bundle_seed` alone
+    bundle_test: Metrics
+    pairs_in_budget: float
+    pairs_spread: tuple[float, float]  # slowest and fastest round
+    cpu_share: float  # CPU time over wall time while it was timed
+    rerank_in_budget: int | None
+    indexed_in_budget: int | None  # candidates encoded beforehand; at INDEXED_LIMIT it means "at least"
+    size_mb: float
+    on_frontier: bool  # by dev Pearson
+    bundle: str | None
+    trained_key: str  # the store entry that holds the weights
+    from_parent: Change | None = None
+    from_teacher: Change | None = None  # students, against the same variant
+    from_control: Change | None = None
+    bands: list[Band] = []
+    misses: list[Miss] = []
+
+
+INDEXED_LIMIT = 100_000
+
+
+class Machine(Record):
+    cpu: str
+    cores: int
+    vnni: bool | None
+    system: str
+    versions: dict[str, str]
+
+
+class DataSummary(Record):
+    name: str
+    scale: tuple[float, float]
+    rows: dict[str, int]
+    fingerprint: str
+    model_labelled: bool
+    grouped: bool
+    warnings: list[str]
+
+
+class Failure(Record):
+    model: str  # a series, or a point's id where only one rung failed
+    step: str
+    reason: str
+
+
+class Results(Record):
+    format: int = RESULTS_FORMAT
+    version: str
+    created: str  # ISO date
+    effort: str
+    budget_ms: float
+    candidates: int
+    machine: Machine
+    data: DataSummary
+    recommended: str | None
+    # The point that fits and is best on dev. It differs from `recommended` when dev cannot tell it from a faster one.
+    best_fitting: str | None
+    points: list[Point]
+    failures: list[Failure] = []
+    notes: list[str] = []
+
+    def point(self, point_id: str) -> Point:
+        for point in self.points:
+            if point.id == point_id:
+                return point
+        known = ", ".join(point.id for point in self.points)
+        raise ClinsimError(f"The run has no point {point_id!r}. Choose one of: {known}.")
+
+
+def read_results(run_folder: Path) -> Results:
+    path = run_folder / "results.json"
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] > RESULTS_FORMAT:
+            raise ClinsimError(f"{path} has format {content['format']}, from a newer clinsim. Upgrade to read it.")
+        return Results.model_validate(content)
+    except (FileNotFoundError, NotADirectoryError):
+        raise ClinsimError(f"{run_folder} has no results.json. Give the --out folder of a finished run.") from None
+    except (ValueError, ValidationError, KeyError, TypeError):
+        raise ClinsimError(f"{path} is damaged. Repeat the run's command to write it again from the store.") from None
