@@ -1,0 +1,45 @@
+"""Writes the report's files into a run folder."""
+
+import os
+from pathlib import Path
+
+from clinsim.report.chart import plan_chart
+from clinsim.report.latex import to_latex
+from clinsim.report.markdown import to_markdown
+from clinsim.report.page import to_html
+from clinsim.report.print_figure import render_figures
+from clinsim.report.spreadsheet import to_csv
+from clinsim.report.tables import tables
+from clinsim.results import Results
+
+
+def write_report(results: Results, folder: Path) -> None:
+    """Writes report.html, report.md, the plot and the tables. The same results give the same bytes."""
+    chart = plan_chart(results)
+    every_table = tables(results)
+    filled = [table for table in every_table if table.rows]
+    texts = {"report.html": to_html(results, chart, filled), "report.md": to_markdown(results, chart, filled)}
+    for table in filled:
+        texts[f"tables/{table.name}.csv"] = to_csv(table)
+        texts[f"tables/{table.name}.tex"] = to_latex(table, chart.notice)
+    # A file name that is not UTF-8 reaches us with surrogates in it.
+    files = {name: text.encode(errors="replace") for name, text in texts.items()}
+    files |= {f"pareto.{extension}": content for extension, content in render_figures(chart).items()}
+
+    (folder / "tables").mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        _replace(folder / name, content)
+    # A table from an earlier run in this folder would be wrong now, and may hold sentences.
+    for table in every_table:
+        if not table.rows:
+            (folder / "tables" / f"{table.name}.csv").unlink(missing_ok=True)
+            (folder / "tables" / f"{table.name}.tex").unlink(missing_ok=True)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,60 @@
+"""How a figure is written, so that the page, the plot and the terminal agree to the digit."""
+
+import math
+import unicodedata
+
+from clinsim.results import INDEXED_LIMIT, Interval
+
+MISSING = "–"
+
+
+def score(value: float | None) -> str:
+    return MISSING if value is None else f"{round(value, 3) + 0.0:.3f}"  # adding 0.0 turns -0.0 into 0.0
+
+
+def difference(value: float) -> str:
+    return f"{value:+.3f}" if round(value, 3) else "0.000"
+
+
+def score_range(interval: Interval) -> str:
+    return f"{score(interval[0])} to {score(interval[1])}"
+
+
+def difference_range(interval: Interval) -> str:
+    return f"{difference(interval[0])} to {difference(interval[1])}"
+
+
+def amount(value: float) -> str:
+    """At least two significant digits, for speeds and sizes that span four orders of magnitude."""
+    if value <= 0 or round(value, 1) >= 10:
+        return f"{value:,.0f}"
+    return f"{value:.{max(1, 1 - math.floor(math.log10(value)))}f}"
+
+
+def amount_range(interval: Interval) -> str:
+    return f"{amount(interval[0])} to {amount(interval[1])}"
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2f}×" if 0.1 <= value < 10 else f"{amount(value)}×"
+
+
+def count(value: int | None) -> str:
+    return MISSING if value is None else f"{value:,}"
+
+
+def indexed_count(value: int) -> str:
+    return f"at least {value:,}" if value >= INDEXED_LIMIT else f"{value:,}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:,g} ms"
+
+
+def one_line(text: str) -> str:
+    """Control characters break table rows, make SVG invalid and steer terminals, so they become spaces."""
+    return " ".join("".join(" " if unicodedata.category(char) in ("Cc", "Cs") else char for char in text).split())

@@ -1,0 +1,50 @@
+"""report.md: the same report as the page, for a repository or a ticket."""
+
+import re
+from pathlib import Path
+
+from clinsim.report.advice import MODEL_LABELLED, advise, score_command, tie_break
+from clinsim.report.chart import Chart
+from clinsim.report.formatting import one_line
+from clinsim.report.remarks import byline, failure_notice, remarks
+from clinsim.report.table import Table
+from clinsim.results import Results
+
+
+def escape(text: str) -> str:
+    text = re.sub(r"[\\`*_\[\]<>|&#~$@]|:(?=//)|(?<=www)\.", r"\\\g<0>", one_line(text))
+    return re.sub(r"^(\d+(?=[.)] )|(?=[-+] |--))", r"\1\\", text)  # what would open a list or a rule
+
+
+def to_markdown(results: Results, chart: Chart, tables: list[Table]) -> str:
+    advice = advise(results)
+    blocks = [f"**{escape(advice.verdict)}**: {escape(advice.grounds)}"]
+    if advice.point and advice.point.bundle:
+        bundle = one_line(advice.point.bundle)
+        blocks += [
+            f"The bundle is {escape(bundle)}. Try it from this folder:",
+            f"    {score_command(Path(bundle))}",
+        ]
+    if results.data.model_labelled:
+        blocks.append(f"> **{MODEL_LABELLED}**")
+    blocks += [escape(line) for line in (failure_notice(results), tie_break(results), byline(results)) if line]
+    blocks += [f"## {escape(chart.title)}", "![Test Pearson against speed](pareto.svg)", escape(chart.caption)]
+    for table in tables:
+        content = [escape(table.caption), _table(table)]
+        if table.folded:
+            content = ["<details><summary>Show the table</summary>", *content, "</details>"]
+        blocks += [f"## {table.title}", *content]
+    for section in remarks(results):
+        blocks += [f"## {section.title}", "\n".join(f"- {escape(item)}" for item in section.items)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table(table: Table) -> str:
+    lines = [
+        ["Model", *(escape(column.header) for column in table.columns)],
+        [":--", *("--:" if column.numeric else ":--" for column in table.columns)],
+    ]
+    for group in table.groups:
+        for row in group:
+            lines.append([escape(row.model) if row is group[0] else "", *map(escape, row.texts)])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -1,0 +1,41 @@
+"""report.html: one file that needs no network, since it may be opened inside a hospital."""
+
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from plotly.offline import get_plotlyjs
+
+from clinsim.report.advice import advise, score_command, tie_break
+from clinsim.report.chart import FRONTIER_NAME, SHAPES, Chart
+from clinsim.report.remarks import byline, failure_notice, remarks
+from clinsim.report.table import Table
+from clinsim.report.web_figure import web_figure
+from clinsim.results import Results
+
+
+def to_html(results: Results, chart: Chart, tables: list[Table]) -> str:
+    templates = Environment(
+        loader=PackageLoader("clinsim.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    advice = advise(results)
+    bundle = advice.point.bundle if advice.point else None
+    return templates.get_template("report.html").render(
+        advice=advice,
+        bundle=bundle,
+        command=score_command(Path(bundle)) if bundle else None,
+        tie_break=tie_break(results),
+        failure_notice=failure_notice(results),
+        byline=byline(results),
+        chart=chart,
+        shapes=SHAPES,
+        frontier_name=FRONTIER_NAME,
+        figure=web_figure(chart),
+        plotly=get_plotlyjs() if chart.series else "",
+        tables=tables,
+        recommended=results.recommended,
+        remarks=remarks(results),
+    )

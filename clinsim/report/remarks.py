@@ -1,0 +1,69 @@
+"""The lists that close a report: what went wrong, what to keep in mind, and how the figures were made."""
+
+from dataclasses import dataclass
+
+from clinsim.report.formatting import count, counted, milliseconds, one_line
+from clinsim.results import Results
+
+
+@dataclass(frozen=True)
+class Remarks:
+    name: str
+    title: str
+    items: list[str]
+
+
+def remarks(results: Results) -> list[Remarks]:
+    sections = [
+        Remarks("failures", "Failures", failures(results)),
+        Remarks("data-warnings", "Data warnings", results.data.warnings),
+        Remarks("notes", "Notes", results.notes),
+        Remarks("machine", "Machine", _machine(results)),
+        Remarks("method", "Method", _method(results)),
+    ]
+    return [Remarks(each.name, each.title, [one_line(item) for item in each.items]) for each in sections if each.items]
+
+
+def failures(results: Results) -> list[str]:
+    return [one_line(f"{failure.model} failed at {failure.step}: {failure.reason}") for failure in results.failures]
+
+
+def failure_notice(results: Results) -> str | None:
+    if not results.failures:
+        return None
+    return f"{counted(len(results.failures), 'step')} failed, so this comparison is incomplete."
+
+
+def byline(results: Results) -> str:
+    data = results.data
+    rows = ", ".join(f"{count(number)} {split}" for split, number in data.rows.items())
+    return one_line(
+        f"Data: {data.name} ({rows} pairs, scored {data.scale[0]:g} to {data.scale[1]:g}) · "
+        f"{results.effort} effort · {results.created} · clinsim {results.version}"
+    )
+
+
+def _machine(results: Results) -> list[str]:
+    machine = results.machine
+    vnni = {True: ", with VNNI (int8 instructions)", False: ", without VNNI (int8 instructions)", None: ""}
+    versions = ", ".join(f"{name} {version}" for name, version in sorted(machine.versions.items()))
+    lines = [f"{machine.cpu}, {counted(machine.cores, 'core')}{vnni[machine.vnni]}", machine.system, versions]
+    return [line for line in lines if line]
+
+
+def _method(results: Results) -> list[str]:
+    budget = milliseconds(results.budget_ms)
+    units = "groups of test pairs" if results.data.grouped else "test pairs"
+    return [
+        "Variants: as-published is PyTorch with the padding and batch size of Chen et al. 2021; torch is the trained "
+        "model in length-sorted batches, the fair baseline; onnx is the fp32 bundle; int8 is the quantized bundle.",
+        "Timing runs from raw text to score on one core, after warm-up. Points take turns over several rounds, and "
+        "the median is shown. Speeds hold for this machine only.",
+        f"Pairs in {budget} counts unrelated pairs, with nothing cached. Candidates reranked is the most that one "
+        f"query can be scored against with a 95th percentile within {budget}.",
+        f"The recommendation is the bundle with the best dev Pearson among those that rerank "
+        f"{counted(results.candidates, 'candidate')}; of two that dev cannot tell apart, the faster. "
+        "Test labels choose nothing.",
+        f"Intervals are 95%, by bootstrap over {units} and over seeds, and paired for differences.",
+        f"The data's fingerprint is {results.data.fingerprint}.",
+    ]

@@ -1,0 +1,197 @@
+"""Each table of the report, defined once for every format."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from clinsim.report import formatting as fmt
+from clinsim.report.ladders import find, full_label, ladders
+from clinsim.report.table import Column, Table, tabulate
+from clinsim.results import Band, Change, Miss, Point, Results
+
+Step = tuple[Point, Change]
+WorstPair = tuple[Point, Miss]
+
+VARIANT = Column[Point]("Variant", lambda point: point.variant, kind="word")
+PAIRED_VARIANT = Column[tuple[Point, object]]("Variant", lambda pair: pair[0].variant, kind="word")
+PEARSON_CHANGE = [
+    Column[Step]("Change in Pearson", lambda step: step[1].pearson, fmt.difference),
+    Column[Step]("95% interval", lambda step: step[1].interval, fmt.difference_range, "range"),
+    Column[Step]("Accuracy", lambda step: _verdict(step[1]), kind="word"),
+]
+COST_CHANGE = [
+    Column[Step]("Speed", lambda step: step[1].speed, fmt.ratio),
+    Column[Step]("Size", lambda step: step[1].size, fmt.ratio),
+]
+
+
+def tables(results: Results) -> list[Table]:
+    """All of them, in reading order. Those that do not apply have no rows."""
+    builders = (_overview, _steps, _against_teacher, _against_control, _bands, _accuracy, _timing, _worst_pairs)
+    return [build(results) for build in builders]
+
+
+def _overview(results: Results) -> Table:
+    budget = fmt.milliseconds(results.budget_ms)
+    seeded = any(len(point.seeds) > 1 for point in results.points)
+    columns: list[Column[Point]] = [
+        VARIANT,
+        Column("Seeds", lambda point: len(point.seeds) if seeded else None, fmt.count, optional=True),
+        Column("Dev Pearson", lambda point: point.dev.pearson, fmt.score),
+        Column("Test Pearson", lambda point: point.test.pearson, fmt.score),
+        Column("Bundle's own", lambda point: point.bundle_test.pearson if seeded else None, fmt.score, optional=True),
+        Column("95% interval", _test_interval, fmt.score_range, "range"),
+        Column(f"Pairs in {budget}", lambda point: point.pairs_in_budget, fmt.amount),
+        Column("Candidates reranked", lambda point: point.rerank_in_budget, fmt.count),
+        Column("Size (MB)", lambda point: point.size_mb, fmt.amount),
+        Column("Status", partial(_status, results), kind="word"),
+    ]
+    caption = (
+        f"A bundle fits when it reranks {fmt.counted(results.candidates, 'candidate')} in {budget}. The frontier holds "
+        "the points that no other beats on both dev Pearson and speed. A dash marks what was not measured, or the "
+        "correlation of constant scores."
+    )
+    if seeded:
+        caption += (
+            " Dev and test Pearson and the interval are for the mean over seeds; the bundle's own is the test Pearson "
+            "of the seed that was kept."
+        )
+    return Table("points", "Every model", caption, *tabulate(columns, _points(results)))
+
+
+def _steps(results: Results) -> Table:
+    def name(step: Step) -> str:
+        below = find(results, step[1].against)
+        return f"{below.variant if below else step[1].against} → {step[0].variant}"
+
+    columns = [Column("Step", name, kind="word"), *PEARSON_CHANGE, *COST_CHANGE]
+    caption = (
+        "Each variant against the one before it, on test. Speed and size are ratios, new over old. A change is clear "
+        "when its interval leaves out zero."
+    )
+    sources = _changes(results, lambda point: point.from_parent)
+    return Table("steps", "What each step changed", caption, *tabulate(columns, sources))
+
+
+def _against_teacher(results: Results) -> Table:
+    columns: Sequence[Column[Step]] = [PAIRED_VARIANT, *PEARSON_CHANGE, *COST_CHANGE]
+    caption = "Each student against the same variant of its teacher, on test. Ratios are student over teacher."
+    sources = _changes(results, lambda point: point.from_teacher)
+    return Table("against-teacher", "Students against their teachers", caption, *tabulate(columns, sources))
+
+
+def _against_control(results: Results) -> Table:
+    def control_pearson(step: Step) -> float | None:
+        control = find(results, step[1].against)
+        return control.test.pearson if control else None
+
+    columns: Sequence[Column[Step]] = [
+        PAIRED_VARIANT,
+        Column("Control's Pearson", control_pearson, fmt.score),
+        Column("Student's Pearson", lambda step: step[0].test.pearson, fmt.score),
+        *PEARSON_CHANGE,
+    ]
+    caption = (
+        "Each student against its control, on test. A control is the same network with the same starting weights, "
+        "trained on the gold labels alone."
+    )
+    sources = _changes(results, lambda point: point.from_control)
+    return Table("against-control", "What distillation bought", caption, *tabulate(columns, sources))
+
+
+def _bands(results: Results) -> Table:
+    def column(index: int, band: Band) -> Column[Point]:
+        header = f"{band.low:g} to {band.high:g} ({fmt.counted(band.count, 'pair')})"
+        return Column(header, lambda point: point.bands[index].mse, fmt.score)
+
+    sources = [source for source in _points(results) if source[0].bands]
+    # The gold scores decide the bands and their counts, so every point has the same ones.
+    bands = sources[0][0].bands if sources else []
+    columns = [
+        VARIANT,
+        *(column(index, band) for index, band in enumerate(bands)),
+        Column[Point]("All pairs", lambda point: point.test.mse, fmt.score),
+    ]
+    caption = "Mean squared error on the test pairs in each fifth of the gold scale. Lower is better."
+    return Table("bands", "Error by similarity band", caption, *tabulate(columns, sources))
+
+
+def _accuracy(results: Results) -> Table:
+    columns: list[Column[Point]] = [
+        VARIANT,
+        Column("Pearson", lambda point: point.test.pearson, fmt.score),
+        Column("Spearman", lambda point: point.test.spearman, fmt.score),
+        Column("R²", lambda point: point.test.r2, fmt.score),
+        Column("MSE", lambda point: point.test.mse, fmt.score),
+        Column("AUC", lambda point: point.test.auc, fmt.score, optional=True),
+    ]
+    caption = "On the whole test split, as means over seeds."
+    return Table("accuracy", "Accuracy in detail", caption, *tabulate(columns, _points(results)), folded=True)
+
+
+def _timing(results: Results) -> Table:
+    budget = fmt.milliseconds(results.budget_ms)
+    columns: list[Column[Point]] = [
+        VARIANT,
+        Column(f"Pairs in {budget}", lambda point: point.pairs_in_budget, fmt.amount),
+        Column("Range over rounds", lambda point: point.pairs_spread, fmt.amount_range, "range"),
+        Column("Candidates reranked", lambda point: point.rerank_in_budget, fmt.count),
+        Column(
+            "Candidates encoded beforehand", lambda point: point.indexed_in_budget, fmt.indexed_count, optional=True
+        ),
+        Column("CPU share", lambda point: point.cpu_share, "{:.2f}".format),
+    ]
+    caption = f"What one core does in {budget}. CPU share is CPU time over wall time: well under 1, the core was busy."
+    if any(point.indexed_in_budget is not None for point in results.points):
+        caption += " With candidates encoded beforehand, only the query is encoded within the budget."
+    return Table("timing", "Timing in detail", caption, *tabulate(columns, _points(results)), folded=True)
+
+
+def _worst_pairs(results: Results) -> Table:
+    def sentence(index: int, worst: WorstPair) -> str | None:
+        return worst[1].sentences[index] if worst[1].sentences else None
+
+    columns: Sequence[Column[WorstPair]] = [
+        PAIRED_VARIANT,
+        Column("Similarity", lambda worst: worst[1].similarity, kind="word"),
+        Column("Test row", lambda worst: worst[1].row, str),
+        Column("Gold", lambda worst: worst[1].gold, "{:.2f}".format),
+        Column("Predicted", lambda worst: worst[1].predicted, "{:.2f}".format),
+        Column("Sentence 1", partial(sentence, 0), kind="prose", optional=True),
+        Column("Sentence 2", partial(sentence, 1), kind="prose", optional=True),
+    ]
+    sources = [(point, model, (point, miss)) for point, model, _ in _points(results) for miss in point.misses]
+    caption = "The largest errors among pairs of low and of high similarity. Rows count from 1, as in predictions.csv."
+    if not any(miss.sentences for point in results.points for miss in point.misses):
+        caption += " Sentences appear only for a run with --show-text."
+    return Table("worst-pairs", "Worst pairs", caption, *tabulate(columns, sources), folded=True)
+
+
+def _points(results: Results) -> Iterator[tuple[Point, str, Point]]:
+    for ladder in ladders(results):
+        model = full_label(results, ladder[0])
+        for point in ladder:
+            yield point, model, point
+
+
+def _changes(results: Results, read: Callable[[Point], Change | None]) -> list[tuple[Point, str, Step]]:
+    return [(point, model, (point, change)) for point, model, _ in _points(results) if (change := read(point))]
+
+
+def _test_interval(point: Point) -> tuple[float, float] | None:
+    return None if point.test.pearson is None else point.test_interval
+
+
+def _status(results: Results, point: Point) -> str:
+    words = []
+    if point.id == results.recommended:
+        words.append("recommended")
+    elif point.bundle and (point.rerank_in_budget or 0) >= results.candidates:
+        words.append("fits")
+    if point.on_frontier:
+        words.append("frontier")
+    return ", ".join(words)
+
+
+def _verdict(change: Change) -> str:
+    low, high = change.interval
+    return "better" if low > 0 else "worse" if high < 0 else "no clear change"
