@@ -1,0 +1,176 @@
+"""Decides which columns hold the two sentences, the score and the group: by flag, by name, then by content."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from clinsim.data import names
+from clinsim.data.header import Header, find_header, is_prose, usual_width
+from clinsim.data.options import ReadOptions
+from clinsim.data.table import Row, Table
+from clinsim.errors import ClinsimError
+
+# "optional" lets --columns name a score that this file lacks, as a published test split often does.
+Scores = Literal["read", "optional", "ignore"]
+
+_FIX = "Give --columns FIRST,SECOND,SCORE as names or as positions from 1"
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: Header
+    sentences: tuple[int, int]
+    scores: tuple[int, ...]  # several are raters, and are averaged
+    group: int | None
+    width: int | None  # a row with more cells has been shifted by a separator; None allows any
+    warnings: tuple[str, ...] = ()
+
+    def label(self, column: int) -> str:
+        known = self.header.certain and column < len(self.header.names) and self.header.names[column]
+        return f"column {column + 1}" + (f" ({self.header.names[column]})" if known else "")
+
+
+@dataclass(frozen=True)
+class _Column:
+    index: int
+    name: str | None  # None where the file has no header
+    cells: list[str]  # without the empty ones
+    numbers: list[float]
+
+    @property
+    def numeric(self) -> bool:
+        return len(self.numbers) > sum(not names.is_missing(cell) for cell in self.cells) / 2
+
+    @property
+    def prose(self) -> bool:
+        return sum(map(is_prose, self.cells)) > len(self.cells) / 3
+
+    @property
+    def whole(self) -> bool:
+        return all(number.is_integer() for number in self.numbers)
+
+    @property
+    def identifier(self) -> bool:
+        if self.name is not None and names.is_identifier_name(self.name):
+            return True
+        counts_up = len(self.numbers) > 6 and all(after - before == 1 for before, after in pairwise(self.numbers))
+        return self.whole and (counts_up or sorted(self.numbers)[len(self.numbers) // 2] > 100)
+
+
+def find_layout(table: Table, head: Sequence[Row], options: ReadOptions, scores: Scores) -> Layout:
+    wanted = [entry.strip() for entry in options.columns.split(",")] if options.columns is not None else []
+    if len(wanted) == 1 or not all(wanted):
+        raise ClinsimError(f"--columns needs at least the two sentences. {_FIX}")
+    header = find_header(table, head, wanted)
+    rows = [row for row in head[header.start :] if row.fault is None]
+    width = len(header.names) or usual_width(rows)
+    if width < 2:
+        raise ClinsimError(
+            f"{table.name} has only one column; a pair needs two, separated by tabs, commas or semicolons"
+        )
+    columns = [_column(index, header, rows) for index in range(width)]
+    # STS-B as first published: genre, file, year, id, score, two sentences, and on some rows their two sources.
+    benchmark = not header.names and width >= 7 and all(cell.startswith("main-") for cell in columns[0].cells)
+
+    def locate(entry: str, flag: str) -> int:
+        return _locate(table, header, width, entry, flag)
+
+    if wanted:
+        sentences = (locate(wanted[0], "--columns"), locate(wanted[1], "--columns"))
+    else:
+        sentences = (5, 6) if benchmark else _sentences(table, header, columns)
+    group = locate(options.group_by, "--group-by") if options.group_by and scores != "ignore" else None
+    warnings = []
+    absent = not any(_matches(header, width, entry) for entry in wanted[2:])
+    if scores == "ignore" or (scores == "optional" and wanted[2:] and absent):
+        chosen = []
+    elif wanted[2:]:
+        chosen = [locate(entry, "--columns") for entry in wanted[2:]]
+    elif benchmark:
+        chosen = [4]
+    else:
+        others = [column for column in columns if column.index not in (*sentences, group)]
+        chosen = _scores_by_name(table, others)
+        if not chosen:
+            chosen = _scores_by_content(table, others, min(sentences))
+            if chosen and header.names:
+                warnings.append(
+                    f"{table.name}: no column is named as a score, so column {chosen[0] + 1} was taken; "
+                    "--columns names another."
+                )
+    if len({*sentences, *chosen}) < 2 + len(chosen):
+        raise ClinsimError(f"--columns names one column of {table.name} twice. {_FIX}")
+    if header.start and not header.certain:
+        warnings.append(f"{table.name}: {table.unit} {head[header.start - 1].number} was taken as the header.")
+    if header.start > 1:
+        warnings.append(
+            f"{table.name}: what is above {table.unit} {head[header.start - 1].number} was taken as a title."
+        )
+    return Layout(header, sentences, tuple(chosen), group, None if benchmark else width, tuple(warnings))
+
+
+def _column(index: int, header: Header, rows: Sequence[Row]) -> _Column:
+    cells = [text for row in rows if index < len(row.cells) and (text := (row.cells[index] or "").strip())]
+    numbers = [number for cell in cells if (number := names.to_number(cell)) is not None]
+    return _Column(index, header.names[index] if header.names else None, cells, numbers)
+
+
+def _matches(header: Header, width: int, entry: str) -> list[int]:
+    if entry.isdecimal():
+        return [int(entry) - 1] if 1 <= int(entry) <= width else []
+    exact = [index for index, name in enumerate(header.names) if name == entry]
+    return exact or [index for index, name in enumerate(header.names) if names.plain(name) == names.plain(entry)]
+
+
+def _locate(table: Table, header: Header, width: int, entry: str, flag: str) -> int:
+    found = _matches(header, width, entry)
+    if len(found) == 1:
+        return found[0]
+    cause = "more than one column" if found else "no column"
+    choices = f"one of {', '.join(filter(None, header.names))}, or " if header.certain else ""
+    raise ClinsimError(f"{table.name} has {cause} {entry!r}. Give {flag} {choices}a position from 1 to {width}")
+
+
+def _positions(columns: Sequence[_Column]) -> str:
+    return ", ".join(str(column.index + 1) for column in columns)
+
+
+def _sentences(table: Table, header: Header, columns: Sequence[_Column]) -> tuple[int, int]:
+    named = names.sentence_columns(header.names)
+    if len(named) > 1:  # "q1, q2" may be the ids of "question1, question2"
+        named = [pair for pair in named if all(columns[index].prose for index in pair)] or named
+    if len(named) == 1:
+        return named[0]
+    text = [column for column in columns if column.cells and not column.numeric]
+    prose = [column for column in text if column.prose]
+    found = prose or text  # with no prose at all, the pairs are of single terms
+    if len(found) == 2 and not named:
+        return found[0].index, found[1].index
+    cause = f"columns {_positions(found)} all hold text" if len(found) > 2 else "two columns of text were not found"
+    raise ClinsimError(f"{table.name}: cannot tell which are the two sentences, as {cause}. {_FIX}")
+
+
+def _scores_by_name(table: Table, columns: Sequence[_Column]) -> list[int]:
+    named = [column for column in columns if names.is_score_name(column.name or "")]
+    numeric = [column for column in named if column.numeric]
+    if len(numeric) > 1:
+        raise ClinsimError(f"{table.name}: columns {_positions(numeric)} are each named as a score. {_FIX}")
+    raters = [column for column in columns if names.is_rater_name(column.name or "") and column.numeric]
+    # A named column of words is still taken, so that its rows are reported instead of another column being used.
+    return [column.index for column in numeric or raters or named[:1]]
+
+
+def _scores_by_content(table: Table, columns: Sequence[_Column], first_sentence: int) -> list[int]:
+    found = [column for column in columns if column.numeric and not column.identifier]
+    if len(found) == 2 and found[0].name is None and found[0].index < first_sentence < found[1].index:
+        # MQP starts with its doctors' ids: whole numbers from 1 that come in order, or outgrow any usual scale.
+        ids = found[0].numbers
+        if found[0].whole and min(ids) >= 1 and (ids == sorted(ids) or max(ids) > 10) and max(found[1].numbers) <= 5:
+            found = found[1:]
+    if len(found) > 1:
+        raise ClinsimError(
+            f"{table.name}: cannot tell which is the score, as columns {_positions(found)} all hold numbers. "
+            f"{_FIX}; list several score columns to average raters"
+        )
+    return [column.index for column in found]

@@ -1,0 +1,142 @@
+"""JSON Lines, and the shapes of JSON that people and pandas write."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from clinsim.data import limits
+from clinsim.data.decoding import numbered_lines, open_text
+from clinsim.data.table import SAMPLE_ROWS, Row, Table, to_cell
+from clinsim.errors import ClinsimError
+
+Records = Iterator[tuple[int, object]]
+
+_LINE_SUFFIXES = (".jsonl", ".ndjson")
+_ARRAY = re.compile(r"\s*\[\s*[\[{\]]")
+# Narrow, because de-identified notes start with "[**Name**]" or "{NAME}".
+_JSON_START = re.compile(r'\s*(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*,)')
+_SPACE = re.compile(r"\s*")
+_CHUNK = 1 << 16
+_INVALID = object()
+# Numbers stay as they were written, as in every other text format.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+
+
+def read_json(path: Path, encoding: str) -> Table | None:
+    """None if the file is not JSON."""
+    with open_text(path, encoding) as file:
+        head = file.read(_CHUNK)
+    suffix = path.suffix.lower()
+    if suffix not in (".json", *_LINE_SUFFIXES) and not _JSON_START.match(head):
+        return None
+    if _ARRAY.match(head):
+        return _table(path, f"JSON, {encoding}", "record", _array_records(path, encoding))
+    first, _, rest = head.strip().partition("\n")
+    if suffix in _LINE_SUFFIXES or (rest and _parse(first) is not _INVALID):
+        lines = numbered_lines(path, encoding)
+        records = ((number, _parse(line)) for number, line in lines if line.strip())
+        return _table(path, f"JSON Lines, {encoding}", "line", records)
+    return _table(path, f"JSON, {encoding}", "record", enumerate(_object_records(path, encoding), 1))
+
+
+def _parse(text: str) -> object:
+    try:
+        return _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return _INVALID
+
+
+def _table(path: Path, form: str, unit: str, records: Records) -> Table:
+    head = list(islice(records, SAMPLE_ROWS))
+    keys = list(dict.fromkeys(key for _, record in head if isinstance(record, dict) for key in record))
+    rows = (_row(number, record, keys) for number, record in chain(head, records))
+    return Table(path.name, form, unit, rows, keys or None)
+
+
+def _row(number: int, record: object, keys: list[str]) -> Row:
+    if keys and isinstance(record, dict):
+        return Row(number, [to_cell(record[key]) if key in record else None for key in keys])
+    if not keys and isinstance(record, list):
+        return Row(number, [to_cell(value) for value in record])
+    return Row(number, (), "is not valid JSON" if record is _INVALID else "is not a record like the others")
+
+
+def _array_records(path: Path, encoding: str) -> Records:
+    """One record at a time, so that a long array takes no more memory than a short one."""
+    with open_text(path, encoding) as file:
+        text, position = file.read(_CHUNK), 0
+
+        def next_mark() -> str:
+            nonlocal text, position
+            while (position := _skip_space(text, position)) == len(text):
+                text, position = file.read(_CHUNK), 0
+                if not text:
+                    return ""
+            return text[position]
+
+        number = 0
+        mark = next_mark()
+        while mark == ("," if number else "["):
+            position += 1
+            if (mark := next_mark()) == "]":
+                break
+            number += 1
+            while True:
+                try:
+                    record, position = _DECODER.raw_decode(text, position)
+                    break
+                except (ValueError, RecursionError):
+                    more = file.read(max(_CHUNK, len(text) - position))  # doubling keeps a long record linear
+                    if not more or len(text) - position > limits.LINE_CHARACTERS:
+                        raise ClinsimError(
+                            f"{path.name}, record {number}: not valid JSON, "
+                            f"or longer than the limit of {limits.LINE_CHARACTERS:,} characters"
+                        ) from None
+                    text, position = text[position:] + more, 0
+            yield number, record
+            mark = next_mark()
+        position += 1
+        if mark != "]" or next_mark():
+            raise ClinsimError(f"{path.name}: not valid JSON after record {number}; the file may be cut short")
+
+
+def _skip_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
+
+
+def _object_records(path: Path, encoding: str) -> list[Any]:
+    if path.stat().st_size > limits.UNPACKED_BYTES:
+        raise ClinsimError(
+            f"{path.name} is one JSON object past the limit of {limits.UNPACKED_BYTES:,} bytes; use JSON Lines"
+        )
+    with open_text(path, encoding) as file:
+        text = file.read()
+    try:
+        document = _DECODER.decode(text if text.strip() else "{}")
+    except json.JSONDecodeError as error:
+        raise ClinsimError(f"{path.name}, line {error.lineno}: not valid JSON ({error.msg})") from None
+    except RecursionError:
+        raise ClinsimError(f"{path.name}: its JSON is nested too deeply to be a list of pairs") from None
+    if not isinstance(document, dict):
+        return [document]
+    values = list(document.values())
+    lists = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict | list)]
+    if len(lists) > 1:
+        raise ClinsimError(f"{path.name} holds {len(lists)} lists of records; put each split in a file of its own")
+    if lists:  # {"pairs": [...]}, or pandas' "split" orientation
+        names = document.get("columns")
+        return [names, *lists[0]] if isinstance(names, list) and isinstance(lists[0][0], list) else lists[0]
+    if all(isinstance(value, list) for value in values):  # a list for each column
+        if len({len(value) for value in values}) > 1:
+            raise ClinsimError(f"{path.name}: its columns differ in length, so the pairs cannot be lined up")
+        return [dict(zip(document, cells, strict=True)) for cells in zip(*values, strict=True)]
+    if all(isinstance(value, dict) for value in values):
+        indexes = dict.fromkeys(index for value in values for index in value)
+        if not all(index.isdigit() for index in indexes):  # records by id
+            return values
+        return [{key: column.get(index) for key, column in document.items()} for index in indexes]  # pandas' default
+    return [document]

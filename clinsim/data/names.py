@@ -1,0 +1,91 @@
+"""What people call their columns, and how they write numbers."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from clinsim.data.table import Cell
+
+_STEM = "(sentence|sent|sen|s|text|txt|t|question|q|note|snippet|phrase|string|utterance|statement|doc|document|)"
+_NUMBERED = [
+    (re.compile(first), second)
+    for first, second in (
+        (f"{_STEM}1", "{}2"),
+        (f"{_STEM}a", "{}b"),
+        (f"{_STEM}one", "{}two"),
+        (f"{_STEM}left", "{}right"),
+        (f"left{_STEM}", "right{}"),
+        (f"first{_STEM}", "second{}"),
+        (f"source{_STEM}", "target{}"),
+    )
+]
+_PARTNERS = {
+    "query": ("candidate", "document", "passage"),
+    "premise": ("hypothesis",),
+    "reference": ("candidate", "hypothesis"),
+    "text": ("textpair",),
+}
+_SCORE = re.compile(
+    "(gold|mean|avg|average|final|human|consensus|sts)?(similarity|sim|relatedness|relevance)?(score|label|rating)?s?"
+    "|gs|y|target|goldstandard|groundtruth|isduplicate|issimilar|similar"
+)
+_RATER = re.compile(
+    r"(annotator|rater|judge|reviewer|expert|coder|clinician|doctor)(\d+|[a-z])(score|rating|label)?"
+    r"|(score|rating|label)(annotator|rater|judge)?(\d+|[a-z])|(r|ann)\d+"
+)
+_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|idx|index|no|nr|num|number|row|year|mrn|unnamed)([\W_]|$))|[a-z]I[dD]$")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+_TRUTH = {"true": 1.0, "false": 0.0}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "."}
+
+
+def plain(name: Cell) -> str:
+    """'Sentence_1 ' and 'sentence1' are one name."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name or "").casefold()))
+
+
+def sentence_columns(header: Sequence[Cell]) -> list[tuple[int, int]]:
+    """Every pair of columns whose names say that they are the two sentences."""
+    names = [plain(cell) if cell and len(cell) < 40 else "" for cell in header]
+    found = []
+    for first, name in enumerate(names):
+        partners = [second.format(match[1]) for pattern, second in _NUMBERED if (match := pattern.fullmatch(name))]
+        partners += _PARTNERS.get(name, ())
+        if partners:
+            found += [(first, second) for second, other in enumerate(names) if other in partners]
+    return found
+
+
+def is_known_header(cells: Sequence[Cell]) -> bool:
+    # A row such as "a, b, 3" is data, whatever its words.
+    return bool(sentence_columns(cells)) and all(to_number(cell) is None for cell in cells)
+
+
+def is_score_name(name: str) -> bool:
+    bare = plain(re.sub(r"[(\[].*", "", name))  # "Score (0-5)"
+    return len(bare) > 0 and bare != "s" and _SCORE.fullmatch(bare) is not None
+
+
+def is_rater_name(name: str) -> bool:
+    return _RATER.fullmatch(plain(name)) is not None
+
+
+def is_identifier_name(name: str) -> bool:
+    return not plain(name) or _IDENTIFIER.search(name) is not None
+
+
+def is_missing(cell: Cell) -> bool:
+    """For scores only: as a sentence, "NA" or "None" is text."""
+    return cell is None or cell.strip().casefold() in _MISSING
+
+
+def to_number(cell: Cell) -> float | None:
+    """A comma is a decimal comma: no similarity scale runs to thousands."""
+    if not cell or len(cell) > 60:
+        return None
+    text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
+    if not _NUMBER.fullmatch(text):
+        return _TRUTH.get(text)
+    number = float(text.replace(",", "."))
+    return number if math.isfinite(number) else None

@@ -1,0 +1,209 @@
+"""Rows to pairs. A row is either read, or reported by its place in the file; its text is never quoted."""
+
+import logging
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from clinsim.data import limits
+from clinsim.data.columns import Layout, Scores, find_layout
+from clinsim.data.decoding import detect_encoding, numbered_lines
+from clinsim.data.formats import open_table
+from clinsim.data.names import is_missing, is_score_name, to_number
+from clinsim.data.options import DEFAULTS, ReadOptions
+from clinsim.data.pairs import Pair, Pairs, Scale
+from clinsim.data.scale import format_scale
+from clinsim.data.table import SAMPLE_ROWS, Cell, Row, Table, filled
+from clinsim.errors import ClinsimError
+
+log = logging.getLogger("clinsim.data")
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One file's pairs, and how they were understood."""
+
+    name: str
+    format: str
+    columns: str
+    pairs: Pairs
+    score_place: str  # with a pair's entry in `numbers`, where its score is: "pairs.csv, line"
+    numbers: Sequence[int]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Gold:
+    """Scores kept in a file of their own, one for each row of another."""
+
+    name: str
+    lines: list[tuple[int, str]]
+
+
+class _BadRowError(Exception):
+    pass
+
+
+def stream_pairs(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Pair | None]:
+    """One item for each row of data, in constant memory; None is a bad row under `skip_bad_rows`."""
+    table = open_table(path, options.encoding)
+    started = _start(table, options, "ignore")
+    if started is None:
+        return
+    layout, rows = started
+    for warning in (*table.warnings, *layout.warnings):
+        log.warning(warning)
+    for row in rows:
+        try:
+            yield _pair(row, layout)
+        except _BadRowError as fault:
+            if not options.skip_bad_rows:
+                raise _refusal([f"{table.name}, {table.unit} {row.number}: {fault}"]) from None
+            yield None
+
+
+def read_gold(path: Path, encoding: str | None) -> Gold:
+    lines = [item for item in numbered_lines(path, detect_encoding(path, encoding)) if item[1].strip()]
+    return Gold(path.name, lines[1:] if lines and is_score_name(lines[0][1]) else lines)
+
+
+def read_table(table: Table, options: ReadOptions, scores: Scores = "read", gold: Gold | None = None) -> Reading:
+    started = _start(table, options, "optional" if gold else scores)
+    if started is None:
+        raise ClinsimError(f"{table.name} is empty")
+    layout, stream = started
+    rows = list(islice(stream, limits.ROWS + 1))
+    if len(rows) > limits.ROWS:
+        raise ClinsimError(f"{table.name} has more than the limit of {limits.ROWS:,} rows; use a part of it")
+    if not rows:
+        raise ClinsimError(f"{table.name} has a header but no pairs")
+    if gold and len(gold.lines) != len(rows):
+        raise ClinsimError(
+            f"{gold.name} has {len(gold.lines):,} scores but {table.name} has {len(rows):,} pairs; "
+            "it needs one score for each pair, in the same order"
+        )
+    scored = gold is not None or _has_scores(rows, layout)
+    texts, values, groups, numbers, faults = [], [], [], [], []
+    for index, row in enumerate(rows):
+        name, unit, number = table.name, table.unit, row.number
+        try:
+            pair = _pair(row, layout)
+            if not all(pair):
+                raise _BadRowError(f"the sentence in {layout.label(layout.sentences[pair.index('')])} is empty")
+            group = _group(row, layout)
+            if gold:
+                name, unit, (number, line) = gold.name, "line", gold.lines[index]
+                values.append(_score([line], options.scale))
+            elif scored:
+                values.append(_score([_cell(row, column) for column in layout.scores], options.scale))
+        except _BadRowError as fault:
+            faults.append(f"{name}, {unit} {number}: {fault}")
+            continue
+        texts.append(pair)
+        groups.append(group)
+        numbers.append(number)
+    if faults and not (options.skip_bad_rows and texts):
+        raise _refusal(faults, every_row=not texts)
+    skipped = [f"Skipped {len(faults):,} of {len(rows):,} rows as bad. The first is {faults[0]}."] if faults else []
+    return Reading(
+        table.name,
+        table.format,
+        _describe(layout, scored, gold),
+        Pairs(tuple(texts), tuple(values) if scored else None, None if layout.group is None else tuple(groups)),
+        f"{gold.name}, line" if gold else f"{table.name}, {table.unit}",
+        numbers,
+        (*table.warnings, *layout.warnings, *skipped),
+    )
+
+
+def _start(table: Table, options: ReadOptions, scores: Scores) -> tuple[Layout, Iterator[Row]] | None:
+    head = list(islice(table.rows, SAMPLE_ROWS))
+    if not head:
+        return None
+    if all(row.fault for row in head):
+        raise _refusal([f"{table.name}, {table.unit} {head[0].number}: {head[0].fault}"], every_row=True)
+    layout = find_layout(table, head, options, scores)
+    return layout, chain(head[layout.header.start :], table.rows)
+
+
+def _refusal(faults: list[str], *, every_row: bool = False) -> ClinsimError:
+    shown = "\n".join(faults[:5]) + (f"\nand {len(faults) - 5:,} more bad rows" if len(faults) > 5 else "")
+    if every_row:
+        return ClinsimError(f"{shown}\nNo row could be read. If the wrong columns were taken, give --columns")
+    return ClinsimError(f"{shown}\nCorrect the file, or leave out bad rows with --skip-bad-rows")
+
+
+def _cell(row: Row, column: int) -> Cell:
+    return row.cells[column] if column < len(row.cells) else None
+
+
+def _pair(row: Row, layout: Layout) -> Pair:
+    if row.fault:
+        raise _BadRowError(row.fault)
+    if layout.width is not None and len(row.cells) > layout.width and filled(row.cells[layout.width :]):
+        raise _BadRowError(
+            f"has {len(row.cells)} cells where {layout.width} are expected; quote any cell with a separator in it"
+        )
+    return _sentence(row, layout, layout.sentences[0]), _sentence(row, layout, layout.sentences[1])
+
+
+def _sentence(row: Row, layout: Layout, column: int) -> str:
+    cell = _cell(row, column)
+    if cell is None:
+        raise _BadRowError(f"{layout.label(column)} is missing or does not hold text")
+    if len(cell) > limits.CELL_CHARACTERS:
+        raise _BadRowError(f"{layout.label(column)} is longer than the limit of {limits.CELL_CHARACTERS:,} characters")
+    if not cell.isascii() and _SURROGATE.search(cell):  # JSON can spell these, and tokenizers crash on them
+        raise _BadRowError(f"{layout.label(column)} holds half of a Unicode surrogate pair")
+    return cell.strip()
+
+
+def _group(row: Row, layout: Layout) -> str:
+    if layout.group is None:
+        return ""
+    if group := (_cell(row, layout.group) or "").strip():
+        return group
+    raise _BadRowError(f"the group in {layout.label(layout.group)} is empty")
+
+
+def _has_scores(rows: list[Row], layout: Layout) -> bool:
+    """Withheld scores are published as an empty column or, on the hub, as -1 throughout."""
+    cells = (_cell(row, column) for row in rows for column in layout.scores)
+    return any(not is_missing(cell) and to_number(cell) != -1 for cell in cells)
+
+
+def _score(cells: list[Cell], scale: Scale | None) -> float:
+    """The mean of the raters who gave one."""
+    values = []
+    for cell in cells:
+        if is_missing(cell):
+            continue
+        value = to_number(cell)
+        if value is None:
+            raise _BadRowError("the score is not a number")
+        if scale and not scale[0] <= value <= scale[1]:
+            raise _BadRowError(f"the score is off the scale {format_scale(scale)} (--scale sets another)")
+        values.append(value)
+    if not values:
+        raise _BadRowError("the score is missing")
+    # Rounding can carry a mean just past its raters, and so off the scale.
+    return min(max(math.fsum(values) / len(values), min(values)), max(values))
+
+
+def _describe(layout: Layout, scored: bool, gold: Gold | None) -> str:
+    parts = ["sentences: " + " and ".join(map(layout.label, layout.sentences))]
+    if gold:
+        parts.append(f"score: {gold.name}")
+    elif scored:
+        mean = "mean of " if len(layout.scores) > 1 else ""
+        parts.append(f"score: {mean}" + ", ".join(map(layout.label, layout.scores)))
+    else:
+        parts.append("no scores")
+    if layout.group is not None:
+        parts.append(f"group: {layout.label(layout.group)}")
+    return "; ".join(parts if layout.header.names else [*parts, "no header"])

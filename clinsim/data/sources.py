@@ -1,0 +1,201 @@
+"""What `--data` can name, where each is looked for, and its pairs as they come, before any split is made."""
+
+import os
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+from clinsim.data.columns import Scores
+from clinsim.data.folders import WHOLE, find_split_files
+from clinsim.data.formats import open_table
+from clinsim.data.hub import download_tables, save_table
+from clinsim.data.options import DEFAULTS, ReadOptions
+from clinsim.data.pairs import Pairs, Scale, sentence_key
+from clinsim.data.reader import Reading, read_gold, read_table
+from clinsim.data.scale import infer_scale
+from clinsim.errors import ClinsimError
+
+SAMPLE = "sample"
+_SAMPLE_FILE = Path(__file__).with_name("sample.tsv")
+_HUB_PREFIX = "hf:"
+
+
+@dataclass(frozen=True)
+class _Published:
+    address: str
+    scale: Scale | None = None
+    hub_factor: float = 1  # takes the hub's scores to `scale`
+    by_first_sentence: bool = False
+    test_only: bool = False
+
+
+_NAMED = {
+    "stsb": _Published("sentence-transformers/stsb", (0.0, 5.0), hub_factor=5),
+    "biosses": _Published("mteb/biosses-sts", (0.0, 4.0), test_only=True),
+    "mqp": _Published("medical_questions_pairs", (0.0, 1.0), by_first_sentence=True),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    readings: tuple[Reading, ...]
+    parts: dict[str, Pairs]  # by the split that each came as, or WHOLE
+    scale: Scale | None  # None where nothing is scored
+    scale_inferred: bool
+    warnings: tuple[str, ...]
+    model_labelled: bool = False
+    test_only: bool = False
+
+
+def sample_pairs() -> Pairs:
+    """The whole built-in sample, which is model-written and model-labelled."""
+    return read_source(SAMPLE).parts["train"]
+
+
+def read_source(
+    source: str, options: ReadOptions = DEFAULTS, *, models: Path | None = None, offline: bool = False
+) -> Source:
+    if source == SAMPLE:
+        options = replace(options, scale=options.scale or (0.0, 5.0))
+        reading = read_table(open_table(_SAMPLE_FILE, "utf-8"), options)
+        return replace(_assemble(SAMPLE, {"train": [reading]}, options), model_labelled=True)
+    published = _published(source)
+    if published is None:
+        path = _existing_path(source)
+        return _read_path(Path(os.path.normpath(path.absolute())).name, path, options)
+    options = replace(options, scale=options.scale or published.scale)
+    if folder := _local_copy(source, models):
+        found = _read_path(source, folder, options)
+    elif offline:
+        raise ClinsimError(
+            f"{source} has no local copy, and --offline forbids a download. Where there is a network, run "
+            f"`distill fetch --data {source} --to DIR`, then add --models DIR here"
+        )
+    else:
+        tables = download_tables(published.address, published.hub_factor)
+        readings = {split: [read_table(table, options, _scores(split))] for split, table in tables.items()}
+        found = _assemble(source, readings, options)
+    parts = found.parts
+    if published.by_first_sentence and not options.group_by:
+        parts = {
+            split: replace(pairs, groups=tuple(sentence_key(first) for first, _ in pairs.texts))
+            for split, pairs in parts.items()
+        }
+    return replace(found, parts=parts, test_only=published.test_only)
+
+
+def fetch_dataset(source: str, models: Path) -> None:
+    """Saves a named or hub set under `models`, for a machine with no network."""
+    published = _published(source)
+    if published is None:
+        return
+    target = _fetched_folder(source, models)
+    local = _local_copy(source, models)
+    if local is not None and local.resolve() == target.resolve():
+        return
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Renamed into place, so that a cut download is never taken for the whole set.
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+            staged = Path(scratch, "new")
+            staged.mkdir()
+            if local is None:
+                for split, table in download_tables(published.address, published.hub_factor).items():
+                    save_table(table, staged / f"{split}.jsonl")
+            else:
+                for file in filter(Path.is_file, local.iterdir()):  # with its licence
+                    shutil.copyfile(file, staged / file.name)
+            if target.exists():
+                target.rename(Path(scratch, "old"))
+            staged.rename(target)
+    except OSError as error:
+        raise ClinsimError(f"cannot save {source} in {target}: {error.strerror}") from None
+
+
+def _published(source: str) -> _Published | None:
+    if source == _HUB_PREFIX:
+        raise ClinsimError("hf: needs a data set's id, as in hf:sentence-transformers/stsb")
+    return _Published(source.removeprefix(_HUB_PREFIX)) if source.startswith(_HUB_PREFIX) else _NAMED.get(source)
+
+
+def _existing_path(source: str) -> Path:
+    expanded = os.path.expanduser(source)  # noqa: PTH111 - pathlib raises on an unknown user
+    if not os.path.exists(expanded):  # noqa: PTH110 - pathlib takes "" for ".", and raises on a name too long
+        choices = ", ".join([SAMPLE, *_NAMED])
+        raise ClinsimError(f"no file or folder {source!r}. Data is a path, hf:ID or one of: {choices}")
+    return Path(expanded)
+
+
+def _fetched_folder(source: str, models: Path) -> Path:
+    return models / "data" / re.sub(r"[^\w.-]", "--", source)
+
+
+def _local_copy(source: str, models: Path | None) -> Path | None:
+    root = os.environ.get("CLINSIM_DATA")
+    places = [Path(root, source)] if root and source in _NAMED else []
+    places += [_fetched_folder(source, models)] if models else []
+    return next(filter(Path.is_dir, places), None)
+
+
+def _scores(split: str) -> Scores:
+    return "optional" if split == "test" else "read"
+
+
+def _read_path(name: str, path: Path, options: ReadOptions) -> Source:
+    found = find_split_files(path)
+    gold = read_gold(found.gold, options.encoding) if found.gold else None
+    readings = {
+        split: [
+            read_table(
+                open_table(file, options.encoding), options, _scores(split), gold if split in ("test", WHOLE) else None
+            )
+            for file in files
+        ]
+        for split, files in found.files.items()
+    }
+    source = _assemble(name, readings, options)
+    unused = [f"Not read, as the name gives no single split: {', '.join(found.unused)}."] if found.unused else []
+    return replace(source, warnings=(*source.warnings, *unused))
+
+
+def _assemble(name: str, by_split: dict[str, list[Reading]], options: ReadOptions) -> Source:
+    readings = tuple(chain.from_iterable(by_split.values()))
+    warnings = [warning for reading in readings for warning in reading.warnings]
+    scale = options.scale
+    if scale is None and any(reading.pairs.scores for reading in readings):
+        scale, doubts = _common_scale([reading for reading in readings if reading.pairs.scores])
+        warnings += doubts
+    parts = {split: _join(shards) for split, shards in by_split.items()}
+    return Source(name, readings, parts, scale, options.scale is None, tuple(warnings))
+
+
+def _common_scale(readings: list[Reading]) -> tuple[Scale, list[str]]:
+    def place(index: int) -> str:
+        reading, number = [(reading, number) for reading in readings for number in reading.numbers][index]
+        return f"{reading.score_place} {number}"
+
+    scale, doubts = infer_scale([score for reading in readings for score in reading.pairs.scores or ()], place)
+    for reading in readings:
+        scores = reading.pairs.scores or ()
+        if scale[1] > 1 and len(scores) >= 20 and min(scores) < max(scores) <= 1:
+            raise ClinsimError(
+                f"{reading.name} has no score above 1, but other files do, so they seem to be on different scales. "
+                "Rescale it, or confirm that they share one with --scale"
+            )
+    return scale, doubts
+
+
+def _join(shards: list[Reading]) -> Pairs:
+    parts = [shard.pairs for shard in shards]
+    if len({part.scores is None for part in parts}) > 1:
+        unscored = next(shard.name for shard in shards if shard.pairs.scores is None)
+        raise ClinsimError(f"{unscored} has no scores, but the other files of its split do")
+    return Pairs(
+        tuple(pair for part in parts for pair in part.texts),
+        tuple(score for part in parts for score in part.scores or ()) or None,
+        tuple(group for part in parts for group in part.groups or ()) or None,
+    )
