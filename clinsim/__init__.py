@@ -1,3 +1,19 @@
-"""Score clinical sentence pairs with a compressed model."""
+"""Score clinical sentence pairs with a compressed model. The names in `__all__` are the package's whole public API."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from clinsim.errors import ClinsimError, TruncationWarning
+
+if TYPE_CHECKING:
+    from clinsim.runtime import Hit, Index, Ranking, Scored, Scorer, load
 
 __version__ = "0.1.0"
+__all__ = ["ClinsimError", "Hit", "Index", "Ranking", "Scored", "Scorer", "TruncationWarning", "load"]
+
+
+def __getattr__(name: str) -> object:
+    # ONNX Runtime loads on first use, so that `distill --help` does not wait for it.
+    if name in __all__:
+        return getattr(importlib.import_module("clinsim.runtime"), name)
+    raise AttributeError(f"module 'clinsim' has no attribute {name!r}")

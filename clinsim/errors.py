@@ -1,5 +1,9 @@
-"""The one error type for mistakes that the user can fix."""
+"""What the user is told when something needs their attention."""
 
 
 class ClinsimError(Exception):
     """Names a cause and its fix, and never quotes a sentence. The command line prints it and exits 2."""
+
+
+class TruncationWarning(UserWarning):
+    """Some texts were longer than the model's limit, and only their beginnings were scored."""

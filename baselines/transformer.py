@@ -1,0 +1,102 @@
+"""The two ways to score a pair with a transformer: the paper's cross-encoder, and two towers."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from baselines.hub import read_json
+from baselines.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
+from baselines.settings import CrossEncoderSettings, TowersSettings
+from clinsim.family import Fitting, Graph
+from clinsim.training.model import Network, TorchModel, Towers
+from clinsim.training.scores import fit_to_gold
+
+_BUNDLE_BATCH = 8  # larger batches leave the cache and run no faster
+
+
+def transformer_graph(config: Any, cross_encoder: bool) -> Graph:
+    shape = (config.num_attention_heads, config.hidden_size)
+    if not cross_encoder:
+        return Graph(2 * _BUNDLE_BATCH, shape)
+    one_output = {"id2label": {"0": "score"}, "label2id": {"score": 0}, "problem_type": "regression"}
+    return Graph(_BUNDLE_BATCH, shape, config_values(config) | one_output)
+
+
+class CrossEncoder(Network):
+    kind = "cross-encoder"
+
+    def __init__(self, blueprint: dict[str, Any], encoder: nn.Module | None = None) -> None:
+        super().__init__(blueprint)
+        self.encoder: Any = encoder or blank_encoder(blueprint["config"])
+        widths = [self.encoder.config.hidden_size, *blueprint["dense"]]
+        hidden = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), nn.ReLU())]
+        output = nn.Linear(widths[-1], 1)
+        nn.init.constant_(output.bias, 0.5)  # mid-scale
+        # Dropout only before the first dense layer: after a ReLU it would shift the scores between training and use.
+        self.head = nn.Sequential(nn.Dropout(blueprint["dropout"]), *hidden, output)
+
+    @classmethod
+    def around(cls, encoder: Any, dense: Sequence[int], dropout: float) -> "CrossEncoder":
+        return cls({"config": config_values(encoder.config), "dense": list(dense), "dropout": dropout}, encoder)
+
+    def forward(self, **feeds: Tensor) -> Tensor:
+        states = self.encoder(**feeds)[0]
+        return self.head(states.masked_fill(feeds["attention_mask"][..., None] == 0, -1e4).amax(dim=1))
+
+    def new_layers(self) -> list[nn.Parameter]:
+        return list(self.head.parameters())
+
+    def graph(self) -> Graph:
+        return transformer_graph(self.encoder.config, cross_encoder=True)
+
+
+class TransformerTowers(Towers):
+    kind = "transformer-towers"
+
+    def __init__(self, blueprint: dict[str, Any], encoder: nn.Module | None = None) -> None:
+        super().__init__(blueprint)
+        self.encoder: Any = encoder or blank_encoder(blueprint["config"])
+
+    @classmethod
+    def around(cls, encoder: Any, first_token: bool = False) -> "TransformerTowers":
+        return cls({"config": config_values(encoder.config), "first_token": first_token}, encoder)
+
+    def forward(self, **feeds: Tensor) -> Tensor:
+        return self.pool(self.encoder(**feeds)[0], feeds["attention_mask"])
+
+    def pool(self, states: Tensor, mask: Tensor) -> Tensor:
+        pooled = states[:, 0] if self.blueprint["first_token"] else (states * mask[..., None].to(states.dtype)).sum(1)
+        return nn.functional.normalize(pooled, dim=-1)
+
+    def graph(self) -> Graph:
+        return transformer_graph(self.encoder.config, cross_encoder=False)
+
+
+def fit_cross_encoder(settings: CrossEncoderSettings, fitting: Fitting) -> TorchModel:
+    assert fitting.start is not None
+    encoder = load_encoder(fitting.start)
+    torch.manual_seed(fitting.seed)
+    network = CrossEncoder.around(encoder, settings.dense, settings.dropout)
+    model = TorchModel(network, load_featurizer(fitting.start, settings.max_length), fitting.scale)
+    fit_to_gold(model, settings.schedule, fitting)
+    return model
+
+
+def sentence_encoder(folder: Path) -> TransformerTowers:
+    pooling = read_json(folder / "1_Pooling" / "config.json")
+    first_token = bool(pooling.get("pooling_mode_cls_token")) or pooling.get("pooling_mode") == "cls"
+    return TransformerTowers.around(load_encoder(folder), first_token)
+
+
+def fit_towers(settings: TowersSettings, fitting: Fitting) -> TorchModel:
+    assert fitting.start is not None
+    network = sentence_encoder(fitting.start)
+    # Half of a small model is its token table, and a few thousand pairs touch little of it.
+    network.encoder.get_input_embeddings().requires_grad_(False)
+    model = TorchModel(network, load_featurizer(fitting.start, settings.max_length), fitting.scale)
+    fit_to_gold(model, settings.schedule, fitting)
+    return model

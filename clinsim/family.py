@@ -1,0 +1,55 @@
+"""The line behind which models differ: a family is typed settings and a `fit` that returns a `Trained`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from pydantic import BaseModel, ConfigDict
+
+from clinsim.data.pairs import Pairs, Scale
+from clinsim.runtime.featurizer import Feeds
+from clinsim.runtime.pipeline import Pipeline
+
+
+class Settings(BaseModel):
+    """Plain data, since settings are part of a step's key. A misspelt name is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """All that a family may see while it fits. The test split is not here."""
+
+    train: Pairs
+    dev: Pairs
+    scale: Scale
+    seed: int
+    work: Path  # survives a killed run, for checkpoints
+    device: str = "cpu"
+    start: Path | None = None  # the pretrained checkpoint or token table
+    resources: Mapping[str, Path] = field(default_factory=dict)  # any further files, by the family's name for them
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What `export` must know about the ONNX file that a model wrote."""
+
+    batch_size: int  # the bundle's default
+    attention: tuple[int, int] | None = None  # heads and width, where there is attention to fuse
+    transformers_config: dict[str, Any] | None = None  # for a cross-encoder, so that Optimum can load it
+
+
+class Trained(Protocol):
+    @property
+    def scale(self) -> Scale | None: ...
+
+    @property
+    def megabytes(self) -> float: ...
+
+    def pipeline(self, batch_size: int = 32, pad_to: int | None = None) -> Pipeline: ...
+
+    def save(self, folder: Path) -> None: ...
+
+    def write_onnx(self, path: Path, example: Feeds) -> Graph: ...

@@ -1,0 +1,85 @@
+"""Accuracy and its uncertainty, in NumPy alone so that the light install can evaluate a bundle."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from clinsim.results import Interval, Metrics
+
+_RESAMPLES = 1000
+
+
+def pearson(gold: ArrayLike, predicted: ArrayLike) -> float | None:
+    """None where it is undefined: either side is constant, or not finite."""
+    left, right = np.asarray(gold, np.float64), np.asarray(predicted, np.float64)
+    if len(left) < 2 or not np.isfinite(right).all() or np.ptp(left) == 0 or np.ptp(right) == 0:
+        return None
+    return float(_correlations(left, right[None])[0])
+
+
+def measure(gold: ArrayLike, predicted: ArrayLike) -> Metrics:
+    truth, scores = np.asarray(gold, np.float64), np.asarray(predicted, np.float64)
+    mse = float(np.mean((truth - scores) ** 2))
+    return Metrics(
+        pearson=pearson(truth, scores),
+        spearman=pearson(_ranks(truth), _ranks(scores)),
+        r2=1 - mse / float(truth.var()) if np.ptp(truth) else None,
+        mse=mse,
+        auc=_auc(truth == truth.max(), scores) if len(np.unique(truth)) == 2 else None,
+    )
+
+
+def mean_metrics(runs: Sequence[Metrics]) -> Metrics:
+    columns = {name: [getattr(run, name) for run in runs] for name in Metrics.model_fields}
+    return Metrics.model_validate({name: None if None in seen else np.mean(seen) for name, seen in columns.items()})
+
+
+def pearson_interval(gold: ArrayLike, predicted: np.ndarray, groups: Sequence[str] | None = None) -> Interval:
+    """For the mean Pearson of `predicted`, which has a row for each seed."""
+    return _interval([means[0] for means in _bootstrap(gold, [predicted], groups)])
+
+
+def pearson_difference(
+    gold: ArrayLike, after: np.ndarray, before: np.ndarray, groups: Sequence[str] | None = None
+) -> tuple[float, Interval]:
+    """The change in mean Pearson, with a paired interval: both sides are scored on the same resampled pairs."""
+    truth = np.asarray(gold, np.float64)
+    change = _correlations(truth, after).mean() - _correlations(truth, before).mean()
+    return float(change), _interval([first - second for first, second in _bootstrap(gold, [after, before], groups)])
+
+
+def _bootstrap(gold: ArrayLike, sides: Sequence[np.ndarray], groups: Sequence[str] | None) -> Iterator[list[float]]:
+    truth = np.asarray(gold, np.float64)
+    units = np.arange(len(truth)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    unit_count, rows = int(units.max()) + 1, np.arange(len(truth))
+    generator = np.random.default_rng(0)
+    for _ in range(_RESAMPLES):
+        draws = np.bincount(generator.integers(unit_count, size=unit_count), minlength=unit_count)
+        picked = np.repeat(rows, draws[units])
+        # Sides with as many seeds share one draw of them: an int8 model is paired with the seed that it came from.
+        seeds = {count: generator.integers(count, size=count) for count in sorted({len(side) for side in sides})}
+        yield [float(_correlations(truth[picked], side[seeds[len(side)]][:, picked]).mean()) for side in sides]
+
+
+def _interval(draws: Sequence[float]) -> Interval:
+    low, high = np.percentile(draws, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def _correlations(gold: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Zero for a constant resample, which shows no relation."""
+    left = gold - gold.mean()
+    right = rows - rows.mean(axis=1, keepdims=True, dtype=np.float64)
+    spread = np.sqrt((left**2).sum() * (right**2).sum(axis=1))
+    return np.divide((right * left).sum(axis=1), spread, out=np.zeros(len(rows)), where=spread > 0).clip(-1, 1)
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[places]
+
+
+def _auc(positive: np.ndarray, scores: np.ndarray) -> float:
+    count = int(positive.sum())
+    return float((_ranks(scores)[positive].sum() - count * (count + 1) / 2) / (count * (len(scores) - count)))

@@ -1,0 +1,29 @@
+"""The step from raw text to arrays. Training and the runtime share it, so they cannot drift apart."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+Feeds = dict[str, np.ndarray]
+
+
+class Encoded(NamedTuple):
+    """One pair, or one sentence of a two-tower model."""
+
+    values: Any  # understood only by the featurizer that made it
+    length: int  # rows of like length are batched together
+    truncated: bool
+
+
+class Featurizer(Protocol):
+    @property
+    def settings(self) -> Any:
+        """The member of `FeaturizerSettings` that rebuilds this featurizer from its saved files."""
+
+    def encode(self, texts: Sequence[Any]) -> list[Encoded]: ...
+
+    def collate(self, rows: Sequence[Encoded], pad_to: int | None = None) -> Feeds: ...
+
+    def save(self, folder: Path) -> None: ...

@@ -1,0 +1,100 @@
+"""`manifest.json`: what a bundle is, where it came from, and the proof that it arrived whole."""
+
+import json
+import re
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+
+from clinsim.data.pairs import fingerprint
+from clinsim.errors import ClinsimError
+from clinsim.files import checksum
+from clinsim.runtime.pipeline import Cosine
+from clinsim.runtime.tokens import TOKENIZER_FILE, TokenSettings
+
+BUNDLE_FORMAT = 1
+MANIFEST_FILE = "manifest.json"
+MODEL_FILE = "model.onnx"
+REFERENCE_FILE = "reference.json"
+CARD_FILE = "README.md"  # not checksummed: users may add to it
+
+FeaturizerSettings = TokenSettings
+
+_PLAIN_NAME = re.compile(r"\w[\w.-]*")
+_COPY_AGAIN = "Copy the whole folder again, or export the model again."
+
+
+class Origin(BaseModel):
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+    label: str
+    family: str
+    checkpoint: str | None = None  # a hub id or a folder's name, never a path
+    teacher: str | None = None
+    stand_ins: tuple[str, ...] = ()  # its own and its teachers'
+    data: str | None = None
+    model_labelled: bool = False
+    seed: int | None = None
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    format: int = BUNDLE_FORMAT
+    version: str
+    variant: Literal["onnx", "int8"]
+    scale: tuple[float, float] | None  # null for another's cross-encoder whose output has no bounds
+    featurizer: FeaturizerSettings
+    cosine: Cosine | None  # set for two towers, whose graph gives sentence vectors
+    batch_size: PositiveInt
+    origin: Origin
+    checksums: dict[str, str] = {}
+
+    @property
+    def identity(self) -> str:
+        """The same for two bundles only if they give the same sentence vectors."""
+        files = {name: value for name, value in self.checksums.items() if name != REFERENCE_FILE}
+        return fingerprint([files, self.featurizer.model_dump()])
+
+
+def write_manifest(manifest: Manifest, folder: Path) -> None:
+    """Seals a folder: every file now in it, and the manifest's own content, gets a checksum."""
+    files = [path for path in sorted(folder.iterdir()) if path.name not in (MANIFEST_FILE, CARD_FILE)]
+    content = manifest.model_dump(mode="json") | {"checksums": {path.name: checksum(path) for path in files}}
+    content["seal"] = fingerprint(content)
+    (folder / MANIFEST_FILE).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_FILE
+    if not path.is_file():
+        cause = f"it has no {MANIFEST_FILE}" if folder.is_dir() else "there is no such folder"
+        raise ClinsimError(f"{folder} is not a bundle: {cause}. Give one of the folders under a run's bundles/.")
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] > BUNDLE_FORMAT:
+            raise ClinsimError(
+                f"{folder} has bundle format {content['format']}, and this clinsim reads up to {BUNDLE_FORMAT}. "
+                "Upgrade to a newer clinsim."
+            )
+        seal = content.pop("seal")
+        manifest = Manifest.model_validate(content)
+    except (ValueError, ValidationError, KeyError, TypeError):
+        raise ClinsimError(f"{path} is damaged, or is not a clinsim manifest. {_COPY_AGAIN}") from None
+    if not all(_PLAIN_NAME.fullmatch(name) for name in manifest.checksums):
+        raise ClinsimError(f"{path} names a file outside the bundle, which is not allowed. {_COPY_AGAIN}")
+    if seal != fingerprint(content):
+        raise ClinsimError(f"{path} is damaged: it was changed after export. {_COPY_AGAIN}")
+    return manifest
+
+
+def verify_files(manifest: Manifest, folder: Path) -> None:
+    for name in sorted({MODEL_FILE, REFERENCE_FILE, TOKENIZER_FILE, *manifest.checksums}):
+        path = folder / name
+        if not path.is_file():
+            raise ClinsimError(f"The bundle {folder} is incomplete: {name} is missing. {_COPY_AGAIN}")
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise ClinsimError(f"{path} is a link to a file outside the bundle. Copy the file itself (cp -L).")
+        if checksum(path) != manifest.checksums.get(name):
+            raise ClinsimError(f"The bundle {folder} is damaged: {name} does not match its checksum. {_COPY_AGAIN}")

@@ -1,0 +1,80 @@
+"""The featurizer of every model that reads subword tokens."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from tokenizers import Encoding, Tokenizer
+
+from clinsim.data.pairs import Pair
+from clinsim.runtime.featurizer import Encoded, Feeds
+
+TOKENIZER_FILE = "tokenizer.json"
+
+# Text is cut before tokenizing, so that a huge input costs no more than a long one. Few tokens are half this long.
+_CHARACTERS_PER_TOKEN = 20
+
+
+class TokenSettings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    kind: Literal["tokens"] = "tokens"
+    lowercase: bool
+    max_length: int
+    pad_id: int
+    token_types: bool
+
+    def load(self, folder: Path) -> "TokenFeaturizer":
+        return TokenFeaturizer(Tokenizer.from_file(str(folder / TOKENIZER_FILE)), self)
+
+
+class TokenFeaturizer:
+    def __init__(self, tokenizer: Tokenizer, settings: TokenSettings) -> None:
+        # A checkpoint's tokenizer may carry its own padding and length limit, or none at all.
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(settings.max_length)
+        self.tokenizer = tokenizer
+        self.settings = settings
+        self._character_limit = settings.max_length * _CHARACTERS_PER_TOKEN
+
+    def tokenize(self, text: str | Pair) -> tuple[Encoding, bool]:
+        """The tokens, and whether any text was lost."""
+        parts, cut = [], False
+        for part in (text,) if isinstance(text, str) else text:
+            if len(part) > self._character_limit:
+                part = " ".join(part.split(maxsplit=self._character_limit))
+                cut |= len(part) > self._character_limit
+                part = part[: self._character_limit]
+            # The tokenizer refuses lone surrogates, which JSON and broken files can deliver.
+            parts.append(part if part.isascii() else part.encode(errors="replace").decode())
+        # One text at a time: the batch call starts a thread pool as large as the host.
+        encoding = self.tokenizer.encode(*parts)
+        return encoding, cut or (len(encoding) >= self.settings.max_length and bool(encoding.overflowing))
+
+    def encode(self, texts: Sequence[str | Pair]) -> list[Encoded]:
+        rows = []
+        for text in texts:
+            encoding, truncated = self.tokenize(text)
+            ids = encoding.ids
+            rows.append(Encoded((ids, encoding.type_ids if self.settings.token_types else None), len(ids), truncated))
+        return rows
+
+    def collate(self, rows: Sequence[Encoded], pad_to: int | None = None) -> Feeds:
+        shape = (len(rows), pad_to or max(row.length for row in rows))
+        feeds = {
+            "input_ids": np.full(shape, self.settings.pad_id, np.int64),
+            "attention_mask": np.zeros(shape, np.int64),
+        }
+        if self.settings.token_types:
+            feeds["token_type_ids"] = np.zeros(shape, np.int64)
+        for place, ((ids, types), length, _) in enumerate(rows):
+            feeds["input_ids"][place, :length] = ids
+            feeds["attention_mask"][place, :length] = 1
+            if types is not None:
+                feeds["token_type_ids"][place, :length] = types
+        return feeds
+
+    def save(self, folder: Path) -> None:
+        self.tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)

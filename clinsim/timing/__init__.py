@@ -1,0 +1,1 @@
+"""Measuring speed on one core, from raw text to score."""

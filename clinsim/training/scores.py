@@ -1,0 +1,69 @@
+"""Training a network to give target scores: gold labels here, and a teacher's in `distill`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clinsim.data.pairs import Pair, Scale
+from clinsim.family import Fitting
+from clinsim.runtime.featurizer import Encoded
+from clinsim.training.loop import Phase, train
+from clinsim.training.model import TorchModel, Towers
+from clinsim.training.schedule import Schedule
+
+_CALIBRATION_PAIRS = 512
+
+
+def to_unit(scores: Sequence[float] | np.ndarray, scale: Scale) -> np.ndarray:
+    return ((np.asarray(scores) - scale[0]) / (scale[1] - scale[0])).astype(np.float32)
+
+
+class EncodedPairs:
+    """Pairs featurized once, and the forward pass over any of them."""
+
+    def __init__(self, model: TorchModel, pairs: Sequence[Pair]) -> None:
+        self._model = model
+        self._sides: list[list[Encoded]]
+        if isinstance(model.network, Towers):
+            self._sides = [model.featurizer.encode([pair[side] for pair in pairs]) for side in (0, 1)]
+        else:
+            self._sides = [model.featurizer.encode(pairs)]
+        self.lengths = [max(row.length for row in rows) for rows in zip(*self._sides, strict=True)]
+
+    def forward(self, rows: list[int]) -> tuple[Tensor, Tensor | None]:
+        """Unit scores; and for two towers the vectors, first sentences before second ones."""
+        network = self._model.network
+        output = network(**self._model.tensors([side[row] for side in self._sides for row in rows])).float()
+        if isinstance(network, Towers):
+            return network.compare(*output.chunk(2)), output
+        return output[:, 0], None
+
+
+def calibrate(model: TorchModel, fitting: Fitting) -> None:
+    """Fits a two-tower model's line to the gold scale, so that training does not bend the vectors to fix an offset."""
+    if not isinstance(model.network, Towers):
+        return
+    sample = fitting.train.take(np.random.default_rng(0).permutation(len(fitting.train))[:_CALIBRATION_PAIRS])
+    assert sample.scores is not None
+    vectors, _ = model.pipeline().outputs(list(sample.sentences()))
+    cosines = (vectors[0::2] * vectors[1::2]).sum(axis=1)
+    gold = to_unit(sample.scores, fitting.scale)
+    # Matching the spread, not least squares: a weak start would give a flat line and so no gradient.
+    slope = min(gold.std() / max(cosines.std(), 1e-6), 10.0)
+    with torch.no_grad():
+        model.network.line.copy_(torch.tensor([slope, gold.mean() - slope * cosines.mean()]))
+
+
+def fit_to_gold(model: TorchModel, schedule: Schedule, fitting: Fitting) -> None:
+    assert fitting.train.scores is not None
+    model.network.to(fitting.device)
+    calibrate(model, fitting)
+    pairs = EncodedPairs(model, fitting.train.texts)
+    gold = torch.from_numpy(to_unit(fitting.train.scores, fitting.scale)).to(fitting.device)
+
+    def loss(rows: list[int]) -> Tensor:
+        return torch.nn.functional.mse_loss(pairs.forward(rows)[0], gold[rows])
+
+    train(model, Phase("gold", schedule, pairs.lengths, loss), fitting)

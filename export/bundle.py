@@ -1,0 +1,47 @@
+"""Finishing a bundle folder, and putting it where the user asked without harming what is there."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from clinsim.errors import ClinsimError
+from clinsim.files import replacing
+from clinsim.runtime.card import write_card
+from clinsim.runtime.manifest import CARD_FILE, MANIFEST_FILE, MODEL_FILE, Manifest, write_manifest
+from clinsim.runtime.pipeline import Pipeline
+from clinsim.runtime.reference import write_reference
+from clinsim.runtime.session import open_graph
+from export.parity import builtin_pairs
+
+_REFERENCE_PAIRS = 24
+
+
+def open_draft(folder: Path, manifest: Manifest) -> Pipeline:
+    """A bundle that has no checksums yet, reading one input at a time."""
+    return Pipeline(manifest.featurizer.load(folder), open_graph(folder / MODEL_FILE), manifest.cosine, batch_size=1)
+
+
+def seal(folder: Path, manifest: Manifest, draft: Pipeline) -> None:
+    pairs = builtin_pairs(_REFERENCE_PAIRS)
+    write_reference(folder, pairs, draft.score(pairs).scores)
+    write_manifest(manifest, folder)
+    write_card(folder, manifest)
+
+
+@contextmanager
+def writing_bundle(out: Path) -> Iterator[Path]:
+    """Yields an empty folder that becomes `out`. Only an empty folder, or a bundle with nothing added, is replaced."""
+    if out.exists() and not (out.is_dir() and {path.name for path in out.iterdir()} <= _own_files(out)):
+        raise ClinsimError(f"--out {out} already holds files that are not a clinsim bundle's. Name a new folder.")
+    with replacing(out) as draft:
+        draft.mkdir()
+        yield draft
+
+
+def _own_files(folder: Path) -> set[str]:
+    try:
+        content = json.loads((folder / MANIFEST_FILE).read_bytes())
+        return {MANIFEST_FILE, CARD_FILE, *content["checksums"]} if "seal" in content else set()
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
