@@ -37,7 +37,7 @@ def advise(results: Results) -> Advice:
         facts[-1] += f" ({count(results.candidates)} required)"
         if speed := _speed_against_teacher(results, chosen):
             facts.append(speed)
-        grounds = f"{one_line(chosen.label)} {', '.join(facts[:-1])} and {facts[-1]}."
+        grounds = f"this model, {one_line(chosen.label)}, {', '.join(facts[:-1])} and {facts[-1]}."
         return Advice(f"Deploy {one_line(chosen.id)}", grounds, chosen, fits=True)
     nearest = _fastest_bundle(results)
     if nearest is None:

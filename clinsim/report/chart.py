@@ -21,8 +21,9 @@ COLOURS = (
 )
 INK, MUTED, GRID, FRONTIER, WARNING = "#1a202c", "#566070", "#e9ecf0", "#d9dee6", "#9a3412"
 SHAPES: dict[Variant, str] = {"as-published": "triangle-up", "torch": "square", "onnx": "diamond", "int8": "circle"}
+HALO = "#ffe98a"  # fills the ring, which would otherwise pass for a control
 FRONTIER_NAME = "frontier, chosen on dev"
-CALLOUT_WIDTH = 48  # characters
+CALLOUT_WIDTH = 54  # characters
 SHORTEST_ARROW = 0.027  # of the plot's width; between closer rungs a head would hide the markers
 ASPECT = 0.45  # about the plot's height over its width
 
@@ -83,8 +84,7 @@ class Axes:
         low, high = (math.log10(x) for x in self.x_range)
         steps = (1, 2, 5) if high - low <= 3 else (1, 3) if high - low <= 5 else (1,)
         ticks = [step * 10.0**power for power in range(math.floor(low), math.ceil(high)) for step in steps]
-        # A label at the very end would stick out of the figure.
-        return {x: f"{x:,.0f}" if x >= 1 else f"{x:g}" for x in ticks if 0.01 < self.across(x) < 0.98}
+        return {x: f"{x:,.0f}" if x >= 1 else f"{x:g}" for x in ticks if 0.01 < self.across(x) <= 1}
 
     @property
     def y_ticks(self) -> dict[float, str]:
@@ -177,7 +177,7 @@ def _callout(results: Results, advice: Advice, mark: Mark, axes: Axes) -> Callou
     heading = advice.verdict if advice.fits else f"Nothing fits. Nearest: {one_line(point.id)}"
     lines = textwrap.wrap(one_line(point.label), CALLOUT_WIDTH)
     mean = "Mean Pearson" if len(point.seeds) > 1 else "Pearson"
-    lines.append(f"○ {mean} {score(mark.y)}, {amount(mark.x)} pairs")
+    lines.append(f"○ {mean} {score(mark.y)} at {amount(mark.x)} pairs in {milliseconds(results.budget_ms)}")
     if point.rerank_in_budget is not None:
         star = "★ " if point.rerank_in_budget else ""  # zero has no place on a log axis
         reach = counted(point.rerank_in_budget, "candidate")
@@ -186,9 +186,9 @@ def _callout(results: Results, advice: Advice, mark: Mark, axes: Axes) -> Callou
     return Callout(
         mark=mark,
         rerank=point.rerank_in_budget or None,
-        heading=textwrap.wrap(heading, CALLOUT_WIDTH - 10),
+        heading=textwrap.wrap(heading, CALLOUT_WIDTH - 14),
         lines=lines,
-        anchor="left" if across < 0.3 else "right" if across > 0.7 else "center",
+        anchor="left" if across < 0.36 else "right" if across > 0.64 else "center",
         ring_name="recommended" if advice.fits else "nearest to fitting",
         star_name="candidates that it reranks",
     )
@@ -199,10 +199,9 @@ def _caption(results: Results, callout: Callout | None, plotted: int) -> str:
     if not plotted:
         sentences = ["No model has a result to plot."]
     if callout and callout.rerank:
-        sentences.append(
-            "The star, not the ring, must reach the dashed line: a two-tower model encodes the query once, so it "
-            "reranks up to twice as many candidates as it scores unrelated pairs."
-        )
+        sentences.append("A model fits when its star, the candidates it reranks for one query, reaches the line.")
+        if callout.rerank > 1.25 * callout.mark.x:
+            sentences.append("It can lie well right of the ring, since a two-tower model encodes the query only once.")
     if left_out := len(results.points) - plotted:
-        sentences.append(f"Left out for want of a Pearson or a speed: {counted(left_out, 'point')}.")
+        sentences.append(f"Not plotted: {counted(left_out, 'point')} with constant scores or no speed.")
     return " ".join(sentences)

@@ -6,6 +6,7 @@ import unicodedata
 from clinsim.results import INDEXED_LIMIT, Interval
 
 MISSING = "–"
+DIFFERENCE_DIGITS = 4  # quantizing often moves Pearson by less than 0.001
 
 
 def score(value: float | None) -> str:
@@ -13,7 +14,7 @@ def score(value: float | None) -> str:
 
 
 def difference(value: float) -> str:
-    return f"{value:+.3f}" if round(value, 3) else "0.000"
+    return f"{value:+.{DIFFERENCE_DIGITS}f}" if round(value, DIFFERENCE_DIGITS) else f"{0:.{DIFFERENCE_DIGITS}f}"
 
 
 def score_range(interval: Interval) -> str:

@@ -7,7 +7,8 @@ from clinsim.report.formatting import one_line
 from clinsim.report.table import Table
 
 FLOAT_ROWS = 30  # a longer table may outgrow a page, which a float cannot
-HEADER_WIDTH, NAME_WIDTH = 11, 80  # characters a line
+NAME_WIDTH = 80  # characters a line
+COMPACT = r"\footnotesize\setlength{\tabcolsep}{3pt}"
 PROSE = r">{\raggedright\arraybackslash}p{0.22\linewidth}"
 
 ESCAPES = str.maketrans(
@@ -42,26 +43,27 @@ def to_latex(table: Table, notice: str | None) -> str:
     layout = "".join(PROSE if column.kind == "prose" else "r" if column.numeric else "l" for column in table.columns)
     caption = escape(" ".join(filter(None, [f"{table.title}.", table.caption, notice])))
     heading = rf"\caption{{{caption}}}\label{{tab:{table.name}}}"
-    headers = [_stacked(column.header, "r" if column.numeric else "l") for column in table.columns]
+    headers = [_stacked(column.header.splitlines(), "r" if column.numeric else "l") for column in table.columns]
     top = [r"\toprule", _line(headers)]
     body = []
     for group in table.groups:
         # A name is too long for a column of a printed page, so it has a row to itself.
-        name = rf"\multicolumn{{{len(headers)}}}{{l}}{{\textit{{{_stacked(group[0].model, 'l', NAME_WIDTH)}}}}}"
+        lines = _stacked(textwrap.wrap(group[0].model, NAME_WIDTH, break_on_hyphens=False), "l")
+        name = rf"\multicolumn{{{len(headers)}}}{{l}}{{\textit{{{lines}}}}}"
         body += [r"\midrule", _line([name]), *(_line([escape(text) for text in row.texts]) for row in group)]
     if len(table.rows) > FLOAT_ROWS:
-        opening = [r"\begingroup\footnotesize", rf"\begin{{longtable}}{{{layout}}}", heading + r" \\"]
+        opening = [r"\begingroup" + COMPACT, rf"\begin{{longtable}}{{{layout}}}", heading + r" \\"]
         opening += [*top, r"\endfirsthead", *top, r"\endhead"]
         closing = [r"\end{longtable}", r"\endgroup"]
     else:
-        opening = [r"\begin{table*}", r"\centering\footnotesize", heading, rf"\begin{{tabular}}{{{layout}}}", *top]
+        opening = [r"\begin{table*}", r"\centering" + COMPACT, heading, rf"\begin{{tabular}}{{{layout}}}", *top]
         closing = [r"\end{tabular}", r"\end{table*}"]
     return "\n".join([r"% Needs \usepackage{array,booktabs,longtable}", *opening, *body, r"\bottomrule", *closing, ""])
 
 
-def _stacked(text: str, align: str, width: int = HEADER_WIDTH) -> str:
-    lines = r"\\".join(escape(line) for line in textwrap.wrap(text, width, break_long_words=False))
-    return rf"\shortstack[{align}]{{{lines}}}"
+def _stacked(lines: list[str], align: str) -> str:
+    text = r"\\".join(map(escape, lines))
+    return rf"\shortstack[{align}]{{{text}}}" if len(lines) > 1 else text
 
 
 def _line(cells: list[str]) -> str:

@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from clinsim.report.advice import advise, score_command, tie_break
-from clinsim.report.chart import FRONTIER_NAME, SHAPES, Chart
+from clinsim.report.chart import FRONTIER, FRONTIER_NAME, HALO, INK, MUTED, SHAPES, Chart
 from clinsim.report.remarks import byline, failure_notice, remarks
 from clinsim.report.table import Table
 from clinsim.report.web_figure import web_figure
@@ -32,6 +32,7 @@ def to_html(results: Results, chart: Chart, tables: list[Table]) -> str:
         byline=byline(results),
         chart=chart,
         shapes=SHAPES,
+        colours={"ink": INK, "muted": MUTED, "frontier": FRONTIER, "halo": HALO},
         frontier_name=FRONTIER_NAME,
         figure=web_figure(chart),
         plotly=get_plotlyjs() if chart.series else "",

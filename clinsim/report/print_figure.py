@@ -17,10 +17,22 @@ from matplotlib.patches import FancyArrowPatch, Rectangle
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 
-from clinsim.report.chart import FRONTIER, FRONTIER_NAME, GRID, INK, MUTED, SHAPES, WARNING, Callout, Chart, Series
+from clinsim.report.chart import (
+    FRONTIER,
+    FRONTIER_NAME,
+    GRID,
+    HALO,
+    INK,
+    MUTED,
+    SHAPES,
+    WARNING,
+    Callout,
+    Chart,
+    Series,
+)
 
 # Lengths are in points, and vertical positions count down from the top of the figure.
-WIDTH, MARGIN, AXES_LEFT, AXES_HEIGHT, BELOW_AXES = 720, 18, 66, 290, 50
+WIDTH, MARGIN, AXES_LEFT, AXES_HEIGHT, BELOW_AXES = 720, 22, 66, 290, 50
 TEXT_WIDTH = WIDTH - 2 * MARGIN
 SIZE, LEADING, SWATCH = 9.5, 1.35, 22
 MARKERS = {"triangle-up": ("^", 7.5), "square": ("s", 6), "diamond": ("D", 5.5), "circle": ("o", 7)}
@@ -32,8 +44,8 @@ STYLE: dict[str, Any] = {
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
 }
 UNDATED: dict[str, dict[str, Any]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
-RING: dict[str, Any] = {"marker": "o", "markerfacecolor": "none", "markeredgewidth": 1.6, "color": INK, "ls": ""}
-STAR: dict[str, Any] = {"marker": "*", "markersize": 13, "markeredgewidth": 0, "color": INK, "ls": ""}
+RING: dict[str, Any] = {"marker": "o", "markerfacecolor": HALO, "markeredgewidth": 1.6, "color": INK, "ls": ""}
+STAR: dict[str, Any] = {"marker": "*", "markersize": 13, "mec": "white", "mew": 0.5, "color": INK, "ls": ""}
 FRONTIER_LINE: dict[str, Any] = {"color": FRONTIER, "linewidth": 6, "solid_capstyle": "round"}
 
 
@@ -67,9 +79,9 @@ class _Sheet:
         self._flip = Affine2D().scale(1 / 72, -1 / 72)
         self.transform = self._flip + self.figure.dpi_scale_trans
 
-    def write(self, text: str, left: float, width: float, size: float = SIZE, **style: Any) -> None:
+    def write(self, text: str, left: float, width: float, size: float = SIZE, colour: str = INK, **style: Any) -> None:
         for line in _wrap(text, width, FontProperties(size=size, weight=style.get("weight", "normal"))):
-            self.figure.text(left, self.top + size, line, size=size, transform=self.transform, **{"color": INK} | style)
+            self.figure.text(left, self.top + size, line, size=size, transform=self.transform, color=colour, **style)
             self.top += size * LEADING
 
     def entry(self, text: str, left: float, width: float, style: dict[str, Any]) -> None:
@@ -92,10 +104,10 @@ def draw_figure(chart: Chart) -> Figure:
     """Call it, and save the figure, inside `figure_style`."""
     sheet = _Sheet()
     sheet.write(chart.title, MARGIN, TEXT_WIDTH, 14, weight="bold")
-    sheet.write(chart.subtitle, MARGIN, TEXT_WIDTH, color=MUTED)
+    sheet.write(chart.subtitle, MARGIN, TEXT_WIDTH, colour=MUTED)
     if chart.notice:
         sheet.top += 2
-        sheet.write(chart.notice, MARGIN, TEXT_WIDTH, color=WARNING, weight="bold")
+        sheet.write(chart.notice, MARGIN, TEXT_WIDTH, colour=WARNING, weight="bold")
     sheet.top += 12
     axes = sheet.figure.add_axes((0, 0, 1, 1))
     _draw_frame(axes, chart)
@@ -107,7 +119,7 @@ def draw_figure(chart: Chart) -> Figure:
     axes_top = sheet.top
     sheet.top += AXES_HEIGHT + BELOW_AXES
     _write_legend(sheet, chart)
-    sheet.write(chart.caption, MARGIN, TEXT_WIDTH, 8.5, color=MUTED)
+    sheet.write(chart.caption, MARGIN, TEXT_WIDTH, 8.5, colour=MUTED)
     return sheet.finish(axes, axes_top)
 
 
@@ -140,7 +152,7 @@ def _draw_series(axes: Axes, series: Series) -> None:
         start, end = (link.start.x, link.start.y), (link.end.x, link.end.y)
         axes.plot(*zip(start, end, strict=True), color=series.colour, linewidth=1, ls=":" if series.hollow else "-")
         if link.has_head:
-            head = FancyArrowPatch(start, end, arrowstyle="-|>", mutation_scale=13, shrinkB=6 if series.hollow else 4)
+            head = FancyArrowPatch(start, end, arrowstyle="-|>", mutation_scale=13, shrinkB=5)
             axes.add_artist(head).set(color=series.colour, linewidth=0, zorder=2)
     for mark in series.marks:
         style = _marker(SHAPES[mark.point.variant], series.colour, series.hollow)
@@ -174,11 +186,10 @@ def _mark_callout(axes: Axes, callout: Callout) -> None:
     x, y = callout.mark.x, callout.mark.y
     leader = FancyArrowPatch((x, axes.get_ylim()[1]), (x, y), arrowstyle="-", shrinkA=0, shrinkB=9, color=INK, lw=1)
     axes.add_artist(leader)
-    axes.plot(x, y, markersize=18, zorder=5, **RING)
+    axes.plot(x, y, markersize=19, zorder=1.8, **RING)
     if callout.rerank:
         axes.plot([x, callout.rerank], [y, y], color=INK, linewidth=1, linestyle=":", zorder=2)
-        # Under the markers: a cross-encoder's star lands on its own point.
-        axes.plot(callout.rerank, y, zorder=3.5, **STAR)
+        axes.plot(callout.rerank, y, zorder=5, **STAR)
 
 
 def _write_legend(sheet: _Sheet, chart: Chart) -> None:
@@ -191,7 +202,7 @@ def _write_legend(sheet: _Sheet, chart: Chart) -> None:
             signs.append((chart.callout.star_name, STAR))
     top = bottom = sheet.top
     for title, entries, left, width in (
-        ("Model", models, MARGIN, 365),
+        ("Model", models, MARGIN, 368),
         ("Variant", variants, 400, 100),
         ("Marks", signs, 505, WIDTH - MARGIN - 505),
     ):

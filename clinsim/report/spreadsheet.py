@@ -3,13 +3,15 @@
 import csv
 import io
 
+from clinsim.report.formatting import one_line
 from clinsim.report.table import Table, Value
 
 
 def to_csv(table: Table) -> str:
     header: list[Value] = ["Point", "Model"]
     for column in table.columns:
-        header += [f"{column.header}, low", f"{column.header}, high"] if column.kind == "range" else [column.header]
+        name = one_line(column.header)
+        header += [f"{name}, low", f"{name}, high"] if column.kind == "range" else [name]
     lines = [header]
     for row in table.rows:
         line: list[Value] = [row.point.id, row.model]

@@ -14,7 +14,7 @@ Source = TypeVar("Source")
 
 @dataclass(frozen=True)
 class Column(Generic[Source]):
-    header: str
+    header: str  # a newline marks where a narrow column should break it
     read: Callable[[Source], Value]
     show: Callable[[Any], str] = one_line
     kind: Literal["word", "prose", "number", "range"] = "number"  # prose wraps; a range is two columns of a CSV

@@ -1,7 +1,8 @@
 """Each table of the report, defined once for every format."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from clinsim.report import formatting as fmt
 from clinsim.report.ladders import find, full_label, ladders
@@ -12,11 +13,11 @@ Step = tuple[Point, Change]
 WorstPair = tuple[Point, Miss]
 
 VARIANT = Column[Point]("Variant", lambda point: point.variant, kind="word")
-PAIRED_VARIANT = Column[tuple[Point, object]]("Variant", lambda pair: pair[0].variant, kind="word")
+PAIRED_VARIANT = Column[tuple[Point, Any]]("Variant", lambda pair: pair[0].variant, kind="word")
 PEARSON_CHANGE = [
-    Column[Step]("Change in Pearson", lambda step: step[1].pearson, fmt.difference),
+    Column[Step]("Change in\nPearson", lambda step: step[1].pearson, fmt.difference),
     Column[Step]("95% interval", lambda step: step[1].interval, fmt.difference_range, "range"),
-    Column[Step]("Accuracy", lambda step: _verdict(step[1]), kind="word"),
+    Column[Step]("Verdict", lambda step: _verdict(step[1]), kind="word"),
 ]
 COST_CHANGE = [
     Column[Step]("Speed", lambda step: step[1].speed, fmt.ratio),
@@ -36,13 +37,13 @@ def _overview(results: Results) -> Table:
     columns: list[Column[Point]] = [
         VARIANT,
         Column("Seeds", lambda point: len(point.seeds) if seeded else None, fmt.count, optional=True),
-        Column("Dev Pearson", lambda point: point.dev.pearson, fmt.score),
-        Column("Test Pearson", lambda point: point.test.pearson, fmt.score),
-        Column("Bundle's own", lambda point: point.bundle_test.pearson if seeded else None, fmt.score, optional=True),
+        Column("Dev\nPearson", lambda point: point.dev.pearson, fmt.score),
+        Column("Test\nPearson", lambda point: point.test.pearson, fmt.score),
+        Column("Bundle's\nown", lambda point: point.bundle_test.pearson if seeded else None, fmt.score, optional=True),
         Column("95% interval", _test_interval, fmt.score_range, "range"),
-        Column(f"Pairs in {budget}", lambda point: point.pairs_in_budget, fmt.amount),
-        Column("Candidates reranked", lambda point: point.rerank_in_budget, fmt.count),
-        Column("Size (MB)", lambda point: point.size_mb, fmt.amount),
+        Column(f"Pairs in\n{budget}", lambda point: point.pairs_in_budget, fmt.amount),
+        Column("Candidates\nreranked", lambda point: point.rerank_in_budget, fmt.count),
+        Column("Size\n(MB)", lambda point: point.size_mb, fmt.amount),
         Column("Status", partial(_status, results), kind="word"),
     ]
     caption = (
@@ -73,7 +74,7 @@ def _steps(results: Results) -> Table:
 
 
 def _against_teacher(results: Results) -> Table:
-    columns: Sequence[Column[Step]] = [PAIRED_VARIANT, *PEARSON_CHANGE, *COST_CHANGE]
+    columns: list[Column[Step]] = [PAIRED_VARIANT, *PEARSON_CHANGE, *COST_CHANGE]
     caption = "Each student against the same variant of its teacher, on test. Ratios are student over teacher."
     sources = _changes(results, lambda point: point.from_teacher)
     return Table("against-teacher", "Students against their teachers", caption, *tabulate(columns, sources))
@@ -84,10 +85,10 @@ def _against_control(results: Results) -> Table:
         control = find(results, step[1].against)
         return control.test.pearson if control else None
 
-    columns: Sequence[Column[Step]] = [
+    columns: list[Column[Step]] = [
         PAIRED_VARIANT,
-        Column("Control's Pearson", control_pearson, fmt.score),
-        Column("Student's Pearson", lambda step: step[0].test.pearson, fmt.score),
+        Column("Control's\nPearson", control_pearson, fmt.score),
+        Column("Student's\nPearson", lambda step: step[0].test.pearson, fmt.score),
         *PEARSON_CHANGE,
     ]
     caption = (
@@ -100,7 +101,7 @@ def _against_control(results: Results) -> Table:
 
 def _bands(results: Results) -> Table:
     def column(index: int, band: Band) -> Column[Point]:
-        header = f"{band.low:g} to {band.high:g} ({fmt.counted(band.count, 'pair')})"
+        header = f"{band.low:g} to {band.high:g}\n({fmt.counted(band.count, 'pair')})"
         return Column(header, lambda point: point.bands[index].mse, fmt.score)
 
     sources = [source for source in _points(results) if source[0].bands]
@@ -132,15 +133,15 @@ def _timing(results: Results) -> Table:
     budget = fmt.milliseconds(results.budget_ms)
     columns: list[Column[Point]] = [
         VARIANT,
-        Column(f"Pairs in {budget}", lambda point: point.pairs_in_budget, fmt.amount),
-        Column("Range over rounds", lambda point: point.pairs_spread, fmt.amount_range, "range"),
-        Column("Candidates reranked", lambda point: point.rerank_in_budget, fmt.count),
+        Column(f"Pairs in\n{budget}", lambda point: point.pairs_in_budget, fmt.amount),
+        Column("Range over\nrounds", lambda point: point.pairs_spread, fmt.amount_range, "range"),
+        Column("Candidates\nreranked", lambda point: point.rerank_in_budget, fmt.count),
         Column(
-            "Candidates encoded beforehand", lambda point: point.indexed_in_budget, fmt.indexed_count, optional=True
+            "Candidates\nencoded beforehand", lambda point: point.indexed_in_budget, fmt.indexed_count, optional=True
         ),
         Column("CPU share", lambda point: point.cpu_share, "{:.2f}".format),
     ]
-    caption = f"What one core does in {budget}. CPU share is CPU time over wall time: well under 1, the core was busy."
+    caption = f"What one core does in {budget}. CPU share is CPU over wall time: well under 1, the core was shared."
     if any(point.indexed_in_budget is not None for point in results.points):
         caption += " With candidates encoded beforehand, only the query is encoded within the budget."
     return Table("timing", "Timing in detail", caption, *tabulate(columns, _points(results)), folded=True)
@@ -150,7 +151,7 @@ def _worst_pairs(results: Results) -> Table:
     def sentence(index: int, worst: WorstPair) -> str | None:
         return worst[1].sentences[index] if worst[1].sentences else None
 
-    columns: Sequence[Column[WorstPair]] = [
+    columns: list[Column[WorstPair]] = [
         PAIRED_VARIANT,
         Column("Similarity", lambda worst: worst[1].similarity, kind="word"),
         Column("Test row", lambda worst: worst[1].row, str),
@@ -193,5 +194,6 @@ def _status(results: Results, point: Point) -> str:
 
 
 def _verdict(change: Change) -> str:
-    low, high = change.interval
+    # Judged on the digits shown, or an exact export would be "worse" by a rounding error.
+    low, high = (round(end, fmt.DIFFERENCE_DIGITS) for end in change.interval)
     return "better" if low > 0 else "worse" if high < 0 else "no clear change"

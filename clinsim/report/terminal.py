@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from rich import box
@@ -12,7 +14,7 @@ from rich.text import Text
 
 from clinsim.report import formatting as fmt
 from clinsim.report.advice import MODEL_LABELLED, advise, score_command
-from clinsim.report.ladders import full_label, ladders
+from clinsim.report.ladders import full_label, ladders, teacher_of
 from clinsim.report.remarks import failures
 from clinsim.results import Point, Results
 
@@ -24,25 +26,10 @@ def print_summary(results: Results, folder: Path) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = min(console.width, WIDTH)
     advice = advise(results)
-
-    def printable(text: str) -> str:
-        return text.replace(fmt.MISSING, "-").encode(console.encoding, "replace").decode(console.encoding)
-
+    printable = partial(_printable, console.encoding)
     if results.points:
-        budget = fmt.milliseconds(results.budget_ms)
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        table.add_column("Model", overflow="fold")
-        table.add_column("Variant", no_wrap=True)
-        for header in ("Test\nPearson", f"Pairs in\n{budget}", f"Reranks in\n{budget}", "MB"):
-            table.add_column(header, justify="right", no_wrap=True)
-        for ladder in ladders(results):
-            shown = [point for point in ladder if point in (ladder[-1], advice.point) or _is_reference(point)]
-            for point in shown:
-                cells = [full_label(results, point) if point is shown[0] else "", *_figures(point)]
-                style = "bold green" if point.id == results.recommended else None
-                table.add_row(*(Text(printable(cell)) for cell in cells), style=style)
         console.print()
-        console.print(table)
+        console.print(_table(results, advice.point, printable))
         console.print()
     for failure in failures(results):
         console.print(Text(printable(failure), "red"))
@@ -58,14 +45,33 @@ def print_summary(results: Results, folder: Path) -> None:
         console.out(printable(score_command(folder / advice.point.bundle, _program())))
 
 
-def _is_reference(point: Point) -> bool:
-    """The rung that the recommendation's speed is compared with."""
-    return point.role == "teacher" and point.variant == "torch"
+def _table(results: Results, advised: Point | None, printable: Callable[[str], str]) -> Table:
+    """Each ladder's last rung, and the two points that the recommendation compares."""
+    budget = fmt.milliseconds(results.budget_ms)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("Model", overflow="fold")
+    table.add_column("Variant", no_wrap=True)
+    for header in ("Test\nPearson", f"Pairs in\n{budget}", f"Reranks in\n{budget}", "MB"):
+        table.add_column(header, justify="right", no_wrap=True)
+    compared = (advised, teacher_of(results, advised)) if advised else ()
+    for ladder in ladders(results):
+        shown = [point for point in ladder if point is ladder[-1] or point in compared]
+        rungs = [_figures(point, "bold green" if point.id == results.recommended else "") for point in shown]
+        # One row for the ladder, or a name that wraps would part its rungs.
+        cells = [Text("\n").join(column) for column in zip(*rungs, strict=True)]
+        table.add_row(Text(printable(full_label(results, ladder[0]))), *cells)
+    return table
 
 
-def _figures(point: Point) -> list[str]:
+def _figures(point: Point, style: str) -> list[Text]:
     speeds = [fmt.amount(point.pairs_in_budget), fmt.count(point.rerank_in_budget)]
-    return [point.variant, fmt.score(point.test.pearson), *speeds, fmt.amount(point.size_mb)]
+    figures = [point.variant, fmt.score(point.test.pearson), *speeds, fmt.amount(point.size_mb)]
+    return [Text(figure.replace(fmt.MISSING, "-"), style) for figure in figures]
+
+
+def _printable(encoding: str, text: str) -> str:
+    """A name that the terminal cannot encode must not crash a finished run."""
+    return text.encode(encoding, "replace").decode(encoding)
 
 
 def _program() -> str:

@@ -6,7 +6,7 @@ import textwrap
 from typing import Any
 
 from clinsim.report import formatting as fmt
-from clinsim.report.chart import FRONTIER, GRID, INK, MUTED, SHAPES, Callout, Chart, Mark, Series
+from clinsim.report.chart import FRONTIER, GRID, HALO, INK, MUTED, SHAPES, WARNING, Callout, Chart, Mark, Series
 
 Json = dict[str, Any]
 
@@ -18,6 +18,7 @@ FONT = "system-ui, -apple-system, 'Segoe UI', Roboto, sans-serif"
 def web_figure(chart: Chart) -> Json:
     callout = chart.callout
     above = 24 + CALLOUT_LINE * (len(callout.heading) + len(callout.lines)) if callout else 12
+    below = BELOW_PLOT + (24 if chart.notice else 0)
     frontier = _trace(chart.frontier, mode="lines", line={"color": FRONTIER, "width": 8})
     # Controls go first, so that a student is drawn over its larger, hollow twin.
     order = sorted(enumerate(chart.series), key=lambda item: not item[1].hollow)
@@ -25,8 +26,8 @@ def web_figure(chart: Chart) -> Json:
     markers = [_markers(series) | {"meta": index} for index, series in order]
     axis = {"gridcolor": GRID, "linecolor": MUTED, "showline": True, "zeroline": False, "tickfont": {"color": MUTED}}
     layout = {
-        "height": above + PLOT_HEIGHT + BELOW_PLOT,
-        "margin": {"l": 64, "r": 16, "t": above, "b": BELOW_PLOT},
+        "height": above + PLOT_HEIGHT + below,
+        "margin": {"l": 64, "r": 30, "t": above, "b": below},
         "font": {"family": FONT, "size": 13, "color": INK},
         "showlegend": False,
         "hovermode": "closest",
@@ -36,13 +37,19 @@ def web_figure(chart: Chart) -> Json:
         | {"type": "log", "range": [math.log10(x) for x in chart.axes.x_range]},
         "yaxis": axis | _scale(chart.y_title, chart.axes.y_ticks) | {"range": chart.axes.y_range},
         "shapes": [_required_line(chart)],
-        "annotations": [_required_label(chart), *(_callout_labels(callout, chart) if callout else [])],
+        "annotations": [_required_label(chart), *_notice(chart), *(_callout_labels(callout, chart) if callout else [])],
     }
     return {
-        "data": [frontier, *links, *(_callout_marks(callout) if callout else []), *markers],
+        "data": [frontier, *_ring(callout), *links, *markers, *_star(callout)],
         "layout": layout,
         # The tool bar would cover the callout, and some versions put a button there that uploads the chart.
-        "config": {"displayModeBar": False, "responsive": True, "doubleClick": "reset", "showTips": False},
+        "config": {
+            "displayModeBar": False,
+            "responsive": True,
+            "doubleClick": "reset",
+            "showTips": False,
+            "typesetMath": False,
+        },
     }
 
 
@@ -52,7 +59,12 @@ def _text(lines: list[str]) -> str:
 
 
 def _scale(title: str, ticks: dict[float, str]) -> Json:
-    return {"title": {"text": title}, "tickvals": list(ticks), "ticktext": list(ticks.values()), "tickangle": 0}
+    return {
+        "title": {"text": title, "font": {"size": 13}, "standoff": 10},
+        "tickvals": list(ticks),
+        "ticktext": list(ticks.values()),
+        "tickangle": 0,
+    }
 
 
 def _trace(marks: list[Mark], **settings: Any) -> Json:
@@ -70,8 +82,8 @@ def _links(series: Series) -> Json:
         "marker": {
             "symbol": "arrow",
             "angleref": "previous",
-            "standoff": 8 if series.hollow else 6,
-            "size": [size for link in series.links for size in (0, 9 * link.has_head, 0)],
+            "standoff": 7,
+            "size": [size for link in series.links for size in (0, 12 * link.has_head, 0)],
             "color": series.colour,
             "opacity": 1,
             "line": {"width": 0},
@@ -89,7 +101,8 @@ def _markers(series: Series) -> Json:
         "opacity": 1,
     }
     hover = [_hover(series, mark) for mark in series.marks]
-    return _trace(series.marks, mode="markers", marker=marker, hovertext=hover, hoverinfo="text")
+    ids = [mark.point.id for mark in series.marks]
+    return _trace(series.marks, ids=ids, mode="markers", marker=marker, hovertext=hover, hoverinfo="text")
 
 
 def _hover(series: Series, mark: Mark) -> str:
@@ -118,6 +131,14 @@ def _required_label(chart: Chart) -> Json:
     }
 
 
+def _notice(chart: Chart) -> list[Json]:
+    """Part of the plot, so that it stays with a screenshot."""
+    if not chart.notice:
+        return []
+    place = {"xref": "paper", "x": 0.5, "yref": "paper", "y": 0, "yanchor": "top", "yshift": -BELOW_PLOT}
+    return [place | {"text": chart.notice, "font": {"size": 12, "color": WARNING}, "showarrow": False}]
+
+
 def _callout_labels(callout: Callout, chart: Chart) -> list[Json]:
     box = _label(f"<b>{_text(callout.heading)}</b><br>{_text(callout.lines)}", callout.mark.x, 1) | {
         "xanchor": callout.anchor,
@@ -137,12 +158,16 @@ def _label(text: str, x: float, height: float) -> Json:
     return {"text": text, "x": math.log10(x), "yref": "paper", "y": height, "yanchor": "bottom", "showarrow": False}
 
 
-def _callout_marks(callout: Callout) -> list[Json]:
-    ring = {"symbol": "circle-open", "size": 24, "color": INK, "line": {"width": 2}}
-    traces = [_trace([callout.mark], mode="markers", marker=ring)]
-    if callout.rerank:
-        star = {"symbol": "star", "size": [0, 13], "color": INK, "opacity": 1, "line": {"width": 0}}
-        line = {"color": INK, "width": 1.2, "dash": "2px,3px"}
-        ends = [callout.mark.x, callout.rerank]
-        traces.append(_trace([callout.mark] * 2, x=ends, mode="lines+markers", marker=star, line=line))
-    return traces
+def _ring(callout: Callout | None) -> list[Json]:
+    ring = {"size": 25, "color": HALO, "line": {"color": INK, "width": 2}}
+    return [_trace([callout.mark], mode="markers", marker=ring)] if callout else []
+
+
+def _star(callout: Callout | None) -> list[Json]:
+    if not callout or not callout.rerank:
+        return []
+    star = {"symbol": "star", "size": [0, 14], "color": INK, "opacity": 1, "line": {"color": "white", "width": 0.6}}
+    line = {"color": INK, "width": 1.2, "dash": "2px,3px"}
+    return [
+        _trace([callout.mark] * 2, x=[callout.mark.x, callout.rerank], mode="lines+markers", marker=star, line=line)
+    ]

@@ -157,6 +157,3 @@ def awkward() -> Results:
     miss = Miss(similarity="low", row=1, gold=0, predicted=4, sentences=(AWKWARD, "-2 mg;\n@home"))
     data = results.data.model_copy(update={"name": AWKWARD, "warnings": [AWKWARD], "model_labelled": False})
     return edited(results, "own-int8", misses=[miss]).model_copy(update={"data": data})
-
-
-LAYOUTS = [typical, crowded, nothing_fits, awkward]

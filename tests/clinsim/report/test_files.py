@@ -1,0 +1,80 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from clinsim.report import recommendation, write_report
+from clinsim.report.advice import MODEL_LABELLED
+from clinsim.results import Metrics
+from tests.clinsim.report import studies
+
+TABLES = ["points", "steps", "against-teacher", "against-control", "bands", "accuracy", "timing", "worst-pairs"]
+FILES = {"report.html", "report.md", "pareto.svg", "pareto.png", "pareto.pdf"}
+
+
+def contents(folder: Path) -> dict[str, bytes]:
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory: pytest.TempPathFactory) -> dict[str, bytes]:
+    folder = tmp_path_factory.mktemp("run")
+    write_report(studies.typical(), folder)
+    return contents(folder)
+
+
+def test_every_file_is_written_and_no_partial_one_is_left(written: dict[str, bytes]) -> None:
+    assert set(written) == FILES | {f"tables/{name}.{extension}" for name in TABLES for extension in ("csv", "tex")}
+    assert written["pareto.png"].startswith(b"\x89PNG") and written["pareto.pdf"].startswith(b"%PDF")
+    assert ElementTree.fromstring(written["pareto.svg"]).tag.endswith("svg")
+
+
+def test_the_same_results_give_the_same_bytes_on_another_day(
+    written: dict[str, bytes], tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")  # Matplotlib's idea of today
+    write_report(studies.typical(), tmp_path)
+    assert [name for name, content in contents(tmp_path).items() if content != written[name]] == []
+
+
+def test_markdown_opens_with_the_recommendation_and_the_bundle(written: dict[str, bytes]) -> None:
+    first, second = written["report.md"].decode().split("\n\n")[:2]
+    assert first.replace("**", "") == recommendation(studies.typical())
+    assert "bundles/tinybert-int8" in second
+
+
+@pytest.mark.parametrize("name", ["report.html", "report.md", "pareto.svg", "tables/points.tex"])
+def test_model_labelled_data_is_declared(written: dict[str, bytes], name: str) -> None:
+    assert MODEL_LABELLED in written[name].decode()
+
+
+def test_a_run_with_no_points_reports_its_failures_and_drops_earlier_tables(tmp_path: Path) -> None:
+    (tmp_path / "tables").mkdir()
+    (tmp_path / "tables/worst-pairs.csv").write_text("a sentence from an earlier run")
+    write_report(studies.all_failed(), tmp_path)
+    files = contents(tmp_path)
+    assert set(files) == FILES
+    for name in ("report.html", "report.md"):
+        assert b"minilm failed at train: The disk is full." in files[name]
+
+
+def test_null_figures_are_left_off_the_plot_and_counted(tmp_path: Path) -> None:
+    constant = Metrics(pearson=None, spearman=None, r2=None, mse=2.0)
+    nulls = dict.fromkeys(("dev", "test", "bundle_dev", "bundle_test"), constant)
+    results = studies.edited(studies.awkward(), "own-onnx", **nulls, rerank_in_budget=0, bands=[], misses=[])
+    write_report(results, tmp_path)
+    text = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "Not plotted: 1 point" in text and "| onnx | – | – | – | 95 | 0 | 90 |" in text
+    assert MODEL_LABELLED not in text
+
+
+def test_a_failed_write_leaves_the_earlier_report_whole(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    def fill_the_disk(path: Path, content: bytes) -> int:
+        path.write_text("half")
+        raise OSError("No space left on device")
+
+    (tmp_path / "report.html").write_text("earlier")
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        write_report(studies.all_failed(), tmp_path)
+    assert contents(tmp_path) == {"report.html": b"earlier"}
