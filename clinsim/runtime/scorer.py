@@ -49,6 +49,11 @@ class Scorer:
         return self._manifest.scale
 
     @property
+    def max_length(self) -> int:
+        """The tokens read of each sentence by two towers, or of the whole pair by a cross-encoder."""
+        return self._manifest.featurizer.max_length
+
+    @property
     def two_towers(self) -> bool:
         """Whether sentences are encoded apart, which `index` needs."""
         return self._pipeline.cosine is not None

@@ -1,0 +1,172 @@
+"""The commands that put a bundle to work. They all run in the light install."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clinsim.errors import ClinsimError
+from clinsim.serve.limits import DEFAULT_LIMITS, Limits
+from distill.cli.options import (
+    ColumnsOption,
+    EncodingOption,
+    GroupByOption,
+    ScaleOption,
+    SkipBadRowsOption,
+    read_options,
+)
+
+_API_KEY_VARIABLE = "CLINSIM_API_KEY"
+
+BundleArgument = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder under a run's bundles/.")]
+ThreadsOption = Annotated[int, typer.Option(min=1, metavar="N", help="CPU threads to score on.")]
+ExactOption = Annotated[
+    bool, typer.Option("--exact", help="Score one input at a time, so that batch mates cannot move a score. Slower.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+DataOption = Annotated[
+    str, typer.Option(metavar="NAME|PATH", help="A file, a folder of splits, sample, stsb, biosses, mqp or hf:ID.")
+]
+ModelsOption = Annotated[Path | None, typer.Option(metavar="DIR", help="A folder made by `distill fetch`.")]
+OfflineOption = Annotated[bool, typer.Option("--offline", help="Never download.")]
+DeadlineOption = Annotated[
+    float | None, typer.Option(metavar="MS", help="Stop scoring candidates at this deadline. By default there is none.")
+]
+
+
+def score(
+    bundle: BundleArgument,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Sentence pairs, in any format.")] = None,
+    pair: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="A B", help="Two sentences, in place of FILE.")
+    ] = None,
+    threads: ThreadsOption = 1,
+    exact: ExactOption = False,
+    columns: ColumnsOption = None,
+    encoding: EncodingOption = None,
+    skip_bad_rows: SkipBadRowsOption = False,
+) -> None:
+    """Print one score a line, in the file's order. A row left out by --skip-bad-rows gives nan."""
+    if (file is None) == (pair is None):
+        raise ClinsimError('Give either a FILE of pairs or --pair "first sentence" "second sentence".')
+    from clinsim.data import stream_pairs
+    from clinsim.runtime import load
+    from distill.cli.scoring import print_scores
+
+    options = read_options(columns, None, encoding, skip_bad_rows=skip_bad_rows)
+    print_scores(load(bundle, threads, exact=exact), [pair] if file is None else stream_pairs(file, options))
+
+
+def evaluate(
+    bundle: BundleArgument,
+    data: DataOption,
+    split: Annotated[str, typer.Option(help="train, dev or test. A single file is used whole.")] = "test",
+    as_json: JsonOption = False,
+    threads: ThreadsOption = 1,
+    exact: ExactOption = False,
+    models: ModelsOption = None,
+    offline: OfflineOption = False,
+    columns: ColumnsOption = None,
+    scale: ScaleOption = None,
+    encoding: EncodingOption = None,
+    group_by: GroupByOption = None,
+    skip_bad_rows: SkipBadRowsOption = False,
+) -> None:
+    """Measure a bundle's accuracy on scored pairs."""
+    from clinsim.data import load_scored
+    from clinsim.data.sources import SAMPLE
+    from clinsim.progress import notice
+    from clinsim.runtime import load
+    from distill.cli.evaluation import evaluate_bundle
+
+    model = load(bundle, threads, exact=exact)
+    options = read_options(columns, scale, encoding, group_by, skip_bad_rows)
+    evaluation = evaluate_bundle(model, *load_scored(data, options, split=split, models=models, offline=offline))
+    if data == SAMPLE:
+        notice("The sample is model-written and model-labelled: these figures say nothing of clinical accuracy.")
+    print(evaluation.model_dump_json() if as_json else evaluation.describe())
+
+
+def bench(
+    bundle: BundleArgument,
+    data: DataOption = "sample",
+    budget_ms: Annotated[float, typer.Option(metavar="MS", help="The time allowed for one query.")] = 300,
+    threads: Annotated[int, typer.Option(min=1, metavar="N", help="Cores to time on. Reports use one.")] = 1,
+    exact: ExactOption = False,
+    as_json: JsonOption = False,
+    models: ModelsOption = None,
+    offline: OfflineOption = False,
+    columns: ColumnsOption = None,
+    scale: ScaleOption = None,
+    encoding: EncodingOption = None,
+    group_by: GroupByOption = None,
+    skip_bad_rows: SkipBadRowsOption = False,
+) -> None:
+    """Check that a bundle is whole and computes correctly on this machine, then time it here."""
+    _check_budget(budget_ms)
+    from distill.cli.benchmark import bench_bundle, pairs_to_time
+
+    pairs = pairs_to_time(data, read_options(columns, scale, encoding, group_by, skip_bad_rows), models, offline)
+    result = bench_bundle(bundle, pairs, budget_ms, threads, exact)
+    print(result.model_dump_json() if as_json else result.describe())
+
+
+def rerank(
+    bundle: BundleArgument,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="One candidate a line, in the first stage's order.")],
+    query: Annotated[str, typer.Option(metavar="TEXT", help="The sentence to compare each candidate with.")],
+    top_k: Annotated[int | None, typer.Option(min=1, metavar="N", help="Print only the best N.")] = None,
+    budget_ms: DeadlineOption = None,
+    show_text: Annotated[bool, typer.Option("--show-text", help="Print each candidate's text too.")] = False,
+    threads: ThreadsOption = 1,
+    exact: ExactOption = False,
+    encoding: EncodingOption = None,
+) -> None:
+    """Print each candidate's index (its line, counted from 0) and score, best first."""
+    _check_budget(budget_ms)
+    from clinsim.data import read_sentences
+    from clinsim.runtime import load
+    from distill.cli.scoring import print_ranking
+
+    lines = read_sentences(file, encoding, keep_blank=True)
+    if not any(lines):
+        raise ClinsimError(f"{file} has no candidates. Put one on each line.")
+    print_ranking(load(bundle, threads, exact=exact), query, lines, top_k, budget_ms, show_text)
+
+
+def serve(
+    bundle: BundleArgument,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8000,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    api_key: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help=f"Require this bearer token. ${_API_KEY_VARIABLE} keeps it out of `ps`."),
+    ] = None,
+    budget_ms: DeadlineOption = None,
+    threads: ThreadsOption = 1,
+    exact: ExactOption = False,
+    max_body_bytes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="A larger request gets 413.")
+    ] = DEFAULT_LIMITS.body_bytes,
+    max_candidates: Annotated[
+        int, typer.Option(min=1, metavar="N", help="A request with more documents or pairs gets 422.")
+    ] = DEFAULT_LIMITS.candidates,
+    max_queue: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Requests that may wait behind the one being scored. More get 503.")
+    ] = DEFAULT_LIMITS.queue,
+) -> None:
+    """Serve a bundle over HTTP: /score, /health and a Cohere-compatible /v2/rerank."""
+    _check_budget(budget_ms)
+    from clinsim.runtime import load
+    from clinsim.serve.launch import require_extra, run_server
+
+    require_extra()
+    key = os.environ.get(_API_KEY_VARIABLE) if api_key is None else api_key
+    limits = Limits(max_body_bytes, max_candidates, max_queue)
+    run_server(load(bundle, threads, exact=exact), host, port, key, limits, budget_ms)
+
+
+def _check_budget(budget_ms: float | None) -> None:
+    if budget_ms is not None and not 0 < budget_ms < float("inf"):
+        raise ClinsimError(f"--budget-ms must be a number above 0, not {budget_ms:g}.")

@@ -1,0 +1,80 @@
+"""What `distill score` and `distill rerank` print."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from clinsim.data import Pair
+from clinsim.progress import notice
+from clinsim.runtime import Scorer
+
+_CHUNK_ROWS = 2048
+_CHUNK_CHARACTERS = 8_000_000  # so that memory stays flat when rows are whole notes
+
+
+def print_scores(model: Scorer, rows: Iterable[Pair | None]) -> None:
+    """One line for each row, where None is a row that was skipped."""
+    count = skipped = truncated = 0
+    with _until_pipe_closes():
+        for chunk in _chunks(rows):
+            scored = model.score_counted([row for row in chunk if row is not None])
+            scores = iter(scored.scores.tolist())
+            print("\n".join("nan" if row is None else f"{next(scores):.6f}" for row in chunk), flush=True)
+            count += len(chunk)
+            skipped += len(chunk) - len(scored.scores)
+            truncated += scored.truncated
+        if not count:
+            notice("The file has no pairs.")
+        if skipped:
+            notice(f"Skipped {skipped:,} of {count:,} rows as bad. Their lines read nan.")
+        report_truncated(model, truncated, count - skipped)
+
+
+def print_ranking(
+    model: Scorer, query: str, lines: Sequence[str], top_k: int | None, budget_ms: float | None, show_text: bool
+) -> None:
+    """A blank line is no candidate, but it keeps its number, so that an index finds its line."""
+    places = [place for place, line in enumerate(lines) if line]
+    ranking = model.rerank(query, [lines[place] for place in places], top_k, budget_ms)
+    with _until_pipe_closes():
+        for hit in ranking:
+            place = places[hit.index]
+            print(f"{place}\t{hit.score:.6f}" + (f"\t{_printable(lines[place])}" if show_text else ""))
+        sys.stdout.flush()
+    unreached = " The budget ran out before the rest." if ranking.scored < ranking.offered else ""
+    notice(f"Scored {ranking.scored:,} of {ranking.offered:,} candidates.{unreached}")
+    report_truncated(model, ranking.truncated, ranking.scored)
+
+
+def report_truncated(model: Scorer, truncated: int, count: int) -> None:
+    if truncated:
+        notice(f"{truncated:,} of {count:,} pairs were truncated to {model.max_length} tokens.")
+
+
+def _chunks(rows: Iterable[Pair | None]) -> Iterator[list[Pair | None]]:
+    chunk: list[Pair | None] = []
+    characters = 0
+    for row in rows:
+        chunk.append(row)
+        characters += 0 if row is None else len(row[0]) + len(row[1])
+        if len(chunk) == _CHUNK_ROWS or characters >= _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk
+
+
+def _printable(text: str) -> str:
+    """A tab would add a column, and an escape character would steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+@contextmanager
+def _until_pipe_closes() -> Iterator[None]:
+    """A reader such as `head` may leave early, which is no fault."""
+    try:
+        yield
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
