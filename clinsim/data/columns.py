@@ -1,5 +1,6 @@
 """Decides which columns hold the two sentences, the score and the group: by flag, by name, then by content."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,6 +15,7 @@ from clinsim.errors import ClinsimError
 # "optional" lets --columns name a score that this file lacks, as a published test split often does.
 Scores = Literal["read", "optional", "ignore"]
 
+_CODE = re.compile(r"[^\s\d]*\d\S*")
 _FIX = "Give --columns FIRST,SECOND,SCORE as names or as positions from 1"
 
 
@@ -41,6 +43,10 @@ class _Column:
     @property
     def numeric(self) -> bool:
         return len(self.numbers) > sum(not names.is_missing(cell) for cell in self.cells) / 2
+
+    @property
+    def blank(self) -> bool:
+        return all(map(names.is_missing, self.cells))
 
     @property
     def prose(self) -> bool:
@@ -93,8 +99,9 @@ def find_layout(table: Table, head: Sequence[Row], options: ReadOptions, scores:
         others = [column for column in columns if column.index not in (*sentences, group)]
         chosen = _scores_by_name(table, others)
         if not chosen:
-            chosen = _scores_by_content(table, others, min(sentences))
-            if chosen and header.names:
+            candidates = [column for column in others if column.numeric and not column.identifier]
+            chosen = _scores_by_content(table, candidates, min(sentences))
+            if chosen and (header.names or len(candidates) > 1):
                 warnings.append(
                     f"{table.name}: no column is named as a score, so column {chosen[0] + 1} was taken; "
                     "--columns names another."
@@ -138,13 +145,17 @@ def _positions(columns: Sequence[_Column]) -> str:
 
 def _sentences(table: Table, header: Header, columns: Sequence[_Column]) -> tuple[int, int]:
     named = names.sentence_columns(header.names)
+    text = [column for column in columns if column.cells and not column.numeric]
+    if len(text) > 1:  # "A, B" may be raters
+        named = [pair for pair in named if not all(columns[index].numeric for index in pair)]
     if len(named) > 1:  # "q1, q2" may be the ids of "question1, question2"
         named = [pair for pair in named if all(columns[index].prose for index in pair)] or named
     if len(named) == 1:
         return named[0]
-    text = [column for column in columns if column.cells and not column.numeric]
     prose = [column for column in text if column.prose]
-    found = prose or text  # with no prose at all, the pairs are of single terms
+    # Short of two columns of prose, the pairs may be of single terms; codes such as "P0001" are ids.
+    terms = [column for column in text if column.prose or not all(map(_CODE.fullmatch, column.cells))]
+    found = prose if len(prose) > 1 else text if len(text) == 2 and not prose else terms
     if len(found) == 2 and not named:
         return found[0].index, found[1].index
     cause = f"columns {_positions(found)} all hold text" if len(found) > 2 else "two columns of text were not found"
@@ -156,13 +167,15 @@ def _scores_by_name(table: Table, columns: Sequence[_Column]) -> list[int]:
     numeric = [column for column in named if column.numeric]
     if len(numeric) > 1:
         raise ClinsimError(f"{table.name}: columns {_positions(numeric)} are each named as a score. {_FIX}")
-    raters = [column for column in columns if names.is_rater_name(column.name or "") and column.numeric]
+    # A rater who is blank in the first rows may have scored later ones.
+    raters = [
+        column for column in columns if names.is_rater_name(column.name or "") and (column.numeric or column.blank)
+    ]
     # A named column of words is still taken, so that its rows are reported instead of another column being used.
     return [column.index for column in numeric or raters or named[:1]]
 
 
-def _scores_by_content(table: Table, columns: Sequence[_Column], first_sentence: int) -> list[int]:
-    found = [column for column in columns if column.numeric and not column.identifier]
+def _scores_by_content(table: Table, found: Sequence[_Column], first_sentence: int) -> list[int]:
     if len(found) == 2 and found[0].name is None and found[0].index < first_sentence < found[1].index:
         # MQP starts with its doctors' ids: whole numbers from 1 that come in order, or outgrow any usual scale.
         ids = found[0].numbers

@@ -63,6 +63,10 @@ def _declared(head: bytes) -> str | None:
     return None
 
 
+def count_lines(path: Path) -> int:
+    return sum(chunk.count(b"\n") for chunk in _chunks(path))
+
+
 def _chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         yield from iter(partial(file.read, _CHUNK), b"")
@@ -109,8 +113,8 @@ def read_sentences(path: Path, encoding: str | None = None, *, keep_blank: bool 
     """One sentence a line, stripped. With `keep_blank`, index i is line i + 1."""
     sentences = []
     for number, line in numbered_lines(path, detect_encoding(path, encoding)):
-        if number > limits.ROWS:
-            raise ClinsimError(f"{path.name} has more than the limit of {limits.ROWS:,} lines; use a part of it")
+        if number > limits.SENTENCES:
+            raise ClinsimError(f"{path.name} has more than the limit of {limits.SENTENCES:,} lines; use a part of it")
         if (sentence := line.strip()) or keep_blank:
             sentences.append(sentence)
     return sentences

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from clinsim.data import limits
 from clinsim.data.decoding import numbered_lines
-from clinsim.data.names import is_known_header
+from clinsim.data.names import is_known_header, to_number
 from clinsim.data.table import Row, filled
 
 Line = tuple[int, str]
@@ -32,12 +32,15 @@ def read_delimited(path: Path, encoding: str) -> tuple[str, Iterator[Row]]:
     fits = {separator: _fit(head[start:], separator) for separator in _SEPARATORS}
     separator = declared[1] if declared else max(fits, key=lambda candidate: fits[candidate][0])
     width = fits[separator][1]
-    lines = islice(numbered_lines(path, encoding), start, None)
-    if separator == "\t" and not _tabs_are_quoted(numbered_lines(path, encoding), width):
-        rows: Iterator[Row] = (Row(number, line.split("\t")) for number, line in lines)
-    else:
-        rows = iter(_QuotedRows(lines, separator, width))
-    return f"{_SEPARATORS[separator]}-separated", (row for row in rows if filled(row.cells))
+
+    def rows() -> Iterator[Row]:  # lazy, so that a file past the limits is refused before the pass over its quotes
+        lines = islice(numbered_lines(path, encoding), start, None)
+        if separator == "\t" and not _tabs_are_quoted(numbered_lines(path, encoding), width):
+            yield from (Row(number, line.split("\t")) for number, line in lines)
+        else:
+            yield from _QuotedRows(lines, separator, width)
+
+    return f"{_SEPARATORS[separator]}-separated", (row for row in rows() if filled(row.cells))
 
 
 def _fit(head: list[Line], separator: str) -> tuple[float, int]:
@@ -60,10 +63,11 @@ def _tabs_are_quoted(lines: Iterable[Line], width: int) -> bool:
     """Spreadsheets and pandas quote tab-separated cells; most corpora do not, and their quotes are text."""
     parser = _QuotedRows(lines, "\t", width)
     rows = sum(1 for row in parser if filled(row.cells))
+    if parser.quoted >= rows and parser.quoted > parser.stray:  # a writer that quotes all text
+        return True
     if parser.needed or parser.stray:
         return parser.needed > parser.stray
-    # Some writers quote all text, and Excel quotes whatever holds a comma.
-    return parser.needless == 0 or parser.needless >= rows
+    return parser.quoted == parser.with_comma  # Excel quotes whatever holds a comma
 
 
 class _QuotedRows:
@@ -75,7 +79,7 @@ class _QuotedRows:
         self._separator = separator
         self._width = width
         self._closing = re.compile(f'" *(?={re.escape(separator)}|$)')
-        self.needed = self.needless = self.stray = 0
+        self.quoted = self.needed = self.with_comma = self.stray = 0
 
     def __iter__(self) -> Iterator[Row]:
         while item := (self._ahead.popleft() if self._ahead else next(self._lines, None)):
@@ -90,7 +94,8 @@ class _QuotedRows:
             if opening and (quoted := self._quoted(line, opening.end())):
                 cell, line, end = quoted
                 self.needed += '"' in cell or "\n" in cell or self._separator in cell
-                self.needless += "," not in cell
+                self.with_comma += "," in cell
+                self.quoted += 1
             else:
                 end = line.find(self._separator, position)
                 end = len(line) if end < 0 else end
@@ -106,13 +111,13 @@ class _QuotedRows:
         size = 0
         for last in chain([line], self._following()):
             inside = _INSIDE_QUOTES.match(last, start)
-            assert inside is not None  # the pattern matches the empty string
-            parts.append(inside[0])
-            size += len(inside[0]) + 1
-            if inside.end() < len(last) or size > limits.CELL_CHARACTERS:
+            end = inside.end() if inside else start
+            parts.append(last[start:end])
+            size += end - start + 1
+            if end < len(last) or size > limits.CELL_CHARACTERS:
                 break
             start = 0
-        closing = self._closing.match(last, inside.end())
+        closing = self._closing.match(last, end)
         if closing is None or self._joins_cells(line, last, parts):
             return None
         for _ in parts[1:]:
@@ -132,5 +137,8 @@ class _QuotedRows:
         lines = [line for line in (first, *parts[1:-1], last) if line.strip()]
         if any(line.count(self._separator) != self._width - 1 for line in lines):
             return False
-        # Commas also fall that way by chance in prose, where a space follows them.
-        return self._separator == "\t" or not any(f"{self._separator} " in part for part in parts)
+        if self._separator == "\t":
+            return True
+        # Commas also fall that way by chance, as in a list of drugs; true rows have numbers in the same columns.
+        shapes = {tuple(to_number(cell) is not None for cell in line.split(self._separator)) for line in lines}
+        return len(shapes) == 1 and any(shapes.pop())

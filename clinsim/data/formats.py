@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from clinsim.data import limits
-from clinsim.data.decoding import GUESSED, detect_encoding, first_bytes
+from clinsim.data.decoding import GUESSED, count_lines, detect_encoding, first_bytes
 from clinsim.data.delimited import read_delimited
 from clinsim.data.json_rows import read_json
 from clinsim.data.names import is_known_header
@@ -25,7 +25,9 @@ _UNSUPPORTED = {
     b"%PDF-": "a PDF; save the pairs as xlsx or CSV",
 }
 _EXCEL_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F)_")
-_WORKBOOK_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, SyntaxError, TypeError, ValueError)
+# A damaged workbook surfaces as whatever the zip, XML or openpyxl layer happens to raise.
+_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+_WORKBOOK_FAULTS = (*_ZIP_FAULTS, LookupError, SyntaxError, TypeError, ValueError)
 
 
 def open_table(path: Path, encoding: str | None) -> Table:
@@ -42,6 +44,8 @@ def open_table(path: Path, encoding: str | None) -> Table:
     if table is None:
         dialect, rows = read_delimited(path, found)
         table = Table(path.name, f"{dialect}, {found}", "line", rows)
+    if table.unit == "line":
+        table = replace(table, extent=count_lines(path))
     if encoding is None and found == GUESSED:
         warning = f"{path.name} is not UTF-8 and was read as Windows-1252; --encoding names another encoding."
         return replace(table, warnings=(warning,))
@@ -68,7 +72,7 @@ def _read_parquet(path: Path) -> Table:
             for number, values in enumerate(records, 1):
                 yield Row(number, [to_cell(value) for value in values])
 
-    return Table(path.name, "Parquet", "row", rows(), file.schema_arrow.names)
+    return Table(path.name, "Parquet", "row", rows(), file.schema_arrow.names, extent=file.metadata.num_rows)
 
 
 def _read_workbook(path: Path) -> Table:

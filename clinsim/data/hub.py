@@ -18,7 +18,7 @@ def download_tables(address: str, score_factor: float = 1) -> dict[str, Table]:
         loaded = datasets.load_dataset(repository, config or None)
     except Exception as error:  # noqa: BLE001 - datasets, the hub client and their HTTP libraries share no base class
         # Past the download, a message can quote the rows that failed to parse.
-        quotable = isinstance(error, OSError) or "config" in str(error).lower()
+        quotable = isinstance(error, OSError) or str(error).startswith(("Config name", "BuilderConfig"))
         reason = str(error).strip().partition("\n")[0] if quotable else type(error).__name__
         raise ClinsimError(
             f"cannot load {address} from the hub ({reason}). Check the id (hf:ID or hf:ID:CONFIG), give --data a "

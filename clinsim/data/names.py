@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from clinsim.data import limits
 from clinsim.data.table import Cell
 
 _STEM = "(sentence|sent|sen|s|text|txt|t|question|q|note|snippet|phrase|string|utterance|statement|doc|document|)"
@@ -47,7 +48,7 @@ def plain(name: Cell) -> str:
 
 def sentence_columns(header: Sequence[Cell]) -> list[tuple[int, int]]:
     """Every pair of columns whose names say that they are the two sentences."""
-    names = [plain(cell) if cell and len(cell) < 40 else "" for cell in header]
+    names = [plain(cell) if cell and len(cell) < 40 and not cell.isdigit() else "" for cell in header]
     found = []
     for first, name in enumerate(names):
         partners = [second.format(match[1]) for pattern, second in _NUMBERED if (match := pattern.fullmatch(name))]
@@ -59,7 +60,7 @@ def sentence_columns(header: Sequence[Cell]) -> list[tuple[int, int]]:
 
 def is_known_header(cells: Sequence[Cell]) -> bool:
     # A row such as "a, b, 3" is data, whatever its words.
-    return bool(sentence_columns(cells)) and all(to_number(cell) is None for cell in cells)
+    return len(cells) <= limits.COLUMNS and bool(sentence_columns(cells)) and all(to_number(c) is None for c in cells)
 
 
 def is_score_name(name: str) -> bool:

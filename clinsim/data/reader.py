@@ -12,6 +12,7 @@ from clinsim.data import limits
 from clinsim.data.columns import Layout, Scores, find_layout
 from clinsim.data.decoding import detect_encoding, numbered_lines
 from clinsim.data.formats import open_table
+from clinsim.data.header import usual_width
 from clinsim.data.names import is_missing, is_score_name, to_number
 from clinsim.data.options import DEFAULTS, ReadOptions
 from clinsim.data.pairs import Pair, Pairs, Scale
@@ -73,13 +74,13 @@ def read_gold(path: Path, encoding: str | None) -> Gold:
 
 
 def read_table(table: Table, options: ReadOptions, scores: Scores = "read", gold: Gold | None = None) -> Reading:
+    _check_length(table, table.extent)
     started = _start(table, options, "optional" if gold else scores)
     if started is None:
         raise ClinsimError(f"{table.name} is empty")
     layout, stream = started
     rows = list(islice(stream, limits.ROWS + 1))
-    if len(rows) > limits.ROWS:
-        raise ClinsimError(f"{table.name} has more than the limit of {limits.ROWS:,} rows; use a part of it")
+    _check_length(table, len(rows))
     if not rows:
         raise ClinsimError(f"{table.name} has a header but no pairs")
     if gold and len(gold.lines) != len(rows):
@@ -121,12 +122,19 @@ def read_table(table: Table, options: ReadOptions, scores: Scores = "read", gold
     )
 
 
+def _check_length(table: Table, length: int) -> None:
+    if length > limits.ROWS:
+        raise ClinsimError(f"{table.name} has more than the limit of {limits.ROWS:,} {table.unit}s; use a part of it")
+
+
 def _start(table: Table, options: ReadOptions, scores: Scores) -> tuple[Layout, Iterator[Row]] | None:
     head = list(islice(table.rows, SAMPLE_ROWS))
     if not head:
         return None
     if all(row.fault for row in head):
         raise _refusal([f"{table.name}, {table.unit} {head[0].number}: {head[0].fault}"], every_row=True)
+    if usual_width(head) > limits.COLUMNS:
+        raise ClinsimError(f"{table.name} has more than the limit of {limits.COLUMNS:,} columns")
     layout = find_layout(table, head, options, scores)
     return layout, chain(head[layout.header.start :], table.rows)
 

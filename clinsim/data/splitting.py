@@ -77,5 +77,6 @@ def _draw(units: dict[str, list[int]], target: int, seed: str) -> set[int]:
         if len(units[key]) < 2 * (target - len(held)):  # it brings the count nearer the target
             held.update(units[key])
     if not held and len(units) > 1:
-        held.update(min((units[key] for key in order), key=len))
+        smallest = min(order, key=lambda key: len(units[key]))
+        held.update(units[smallest])
     return held

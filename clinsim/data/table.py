@@ -28,6 +28,7 @@ class Table:
     rows: Iterator[Row]  # without the blank ones
     keys: Sequence[str] | None = None  # column names, where the format keeps them apart from the rows
     warnings: tuple[str, ...] = ()
+    extent: int = 0  # its lines or rows, where they can be counted without parsing
 
 
 def to_cell(value: object) -> Cell:
