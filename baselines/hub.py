@@ -36,6 +36,7 @@ class UnavailableError(ClinsimError):
 class Checkpoint:
     source: str  # the hub id, or the folder's name: what a report may show
     folder: Path
+    from_hub: bool
     pending: str | None = None  # the weights file, while it has yet to be downloaded
 
     @cached_property
@@ -60,7 +61,7 @@ class Checkpoint:
         if self.pending is None:
             return self
         _download(self.source, self.pending, self.folder.name)
-        return Checkpoint(self.source, self.folder)
+        return Checkpoint(self.source, self.folder, self.from_hub)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -78,16 +79,16 @@ def fetched_folder(models: Path, hub_id: str) -> Path:
     return models / hub_id.replace("/", "--")
 
 
-def from_folder(folder: Path, source: str | None = None) -> Checkpoint:
+def from_folder(folder: Path, hub_id: str | None = None) -> Checkpoint:
     if not folder.is_dir():
         raise ClinsimError(f"There is no folder {folder}. Give the folder that holds the checkpoint's config.json.")
-    checkpoint = Checkpoint(source or folder.resolve().name, folder.absolute())
+    checkpoint = Checkpoint(hub_id or folder.resolve().name, folder.absolute(), from_hub=hub_id is not None)
     _require_complete(checkpoint.files, str(folder))
     return checkpoint
 
 
 def locate(source: str, models: Path | None = None, offline: bool = False) -> Checkpoint:
-    """Gets the small files now, and leaves the weights to `downloaded`, so that every fault shows before a long wait."""
+    """Gets the small files now and leaves the weights to `downloaded`, so that faults show before a long wait."""
     if Path(source).expanduser().is_dir() or not _HUB_ID.fullmatch(source):
         return from_folder(Path(source).expanduser())
     if models is not None and fetched_folder(models, source).is_dir():
@@ -107,7 +108,7 @@ def locate(source: str, models: Path | None = None, offline: bool = False) -> Ch
         _download(source, name, info.sha)
     folder = _download(source, "config.json", info.sha).parent
     _remember_revision(folder)
-    return Checkpoint(source, folder, None if (folder / weights).is_file() else weights)
+    return Checkpoint(source, folder, True, None if (folder / weights).is_file() else weights)
 
 
 def _from_cache(hub_id: str, cause: str) -> Checkpoint:

@@ -1,1 +1,19 @@
-"""Run a compression study."""
+"""Run a compression study. The names in `__all__` are the package's whole public API."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from distill.config import StudyConfig
+    from distill.study.run import StudyOutcome, run_study
+
+__all__ = ["StudyConfig", "StudyOutcome", "run_study"]
+
+
+def __getattr__(name: str) -> object:
+    # Imported on first use, because the light install has this package but not what a study needs.
+    if name in __all__:
+        return getattr(
+            importlib.import_module("distill.config" if name == "StudyConfig" else "distill.study.run"), name
+        )
+    raise AttributeError(f"module 'distill' has no attribute {name!r}")

@@ -39,5 +39,5 @@ def check_parity(trained: Pipeline, exported: Pipeline) -> None:
         if not gap <= TOLERANCE:
             raise ClinsimError(
                 f"The exported graph differs from the trained model by {gap:.4f} at batch size {batch_size}; the limit "
-                f"is {TOLERANCE}. No bundle was written. This architecture does not trace faithfully: use a BERT-like one."
+                f"is {TOLERANCE}. No bundle was written. Use a BERT-like architecture, which traces faithfully."
             )

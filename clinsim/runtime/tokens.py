@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Tokenizer
 
 from clinsim.data.pairs import Pair
 from clinsim.runtime.featurizer import Encoded, Feeds
@@ -39,25 +39,24 @@ class TokenFeaturizer:
         self.settings = settings
         self._character_limit = settings.max_length * _CHARACTERS_PER_TOKEN
 
-    def tokenize(self, text: str | Pair) -> tuple[Encoding, bool]:
-        """The tokens, and whether any text was lost."""
-        parts, cut = [], False
-        for part in (text,) if isinstance(text, str) else text:
-            if len(part) > self._character_limit:
-                part = " ".join(part.split(maxsplit=self._character_limit))
-                cut |= len(part) > self._character_limit
-                part = part[: self._character_limit]
-            # The tokenizer refuses lone surrogates, which JSON and broken files can deliver.
-            parts.append(part if part.isascii() else part.encode(errors="replace").decode())
-        # One text at a time: the batch call starts a thread pool as large as the host.
-        encoding = self.tokenizer.encode(*parts)
-        return encoding, cut or (len(encoding) >= self.settings.max_length and bool(encoding.overflowing))
+    def readable(self, text: str) -> tuple[str, bool]:
+        """The text as the tokenizer gets it, and whether any was cut."""
+        if len(text) > self._character_limit:
+            text = " ".join(text.split(maxsplit=self._character_limit))
+        cut = len(text) > self._character_limit
+        text = text[: self._character_limit]
+        # The tokenizer refuses lone surrogates, which JSON and broken files can deliver.
+        return text if text.isascii() else text.encode(errors="replace").decode(), cut
 
     def encode(self, texts: Sequence[str | Pair]) -> list[Encoded]:
         rows = []
         for text in texts:
-            encoding, truncated = self.tokenize(text)
+            first, cut = self.readable(text if isinstance(text, str) else text[0])
+            second, second_cut = (None, False) if isinstance(text, str) else self.readable(text[1])
+            # One text at a time: the batch call starts a thread pool as large as the host.
+            encoding = self.tokenizer.encode(first, second)
             ids = encoding.ids
+            truncated = cut or second_cut or (len(ids) >= self.settings.max_length and bool(encoding.overflowing))
             rows.append(Encoded((ids, encoding.type_ids if self.settings.token_types else None), len(ids), truncated))
         return rows
 

@@ -24,7 +24,7 @@ _WEIGHTS_FILE = "weights.safetensors"
 
 
 class Network(nn.Module):
-    """Maps a featurizer's arrays, by name, to a score for each pair, shaped [batch, 1], where 0 to 1 spans the scale."""
+    """Maps a featurizer's arrays, by name, to scores shaped [batch, 1], where 0 to 1 spans the scale."""
 
     kind: ClassVar[str]  # saved files hold this name, never a module path
 

@@ -14,6 +14,7 @@ from clinsim.training.model import TorchModel, Towers
 from clinsim.training.schedule import Schedule
 
 _CALIBRATION_PAIRS = 512
+_STEEPEST_LINE = 4.0
 
 
 def to_unit(scores: Sequence[float] | np.ndarray, scale: Scale) -> np.ndarray:
@@ -41,27 +42,26 @@ class EncodedPairs:
         return output[:, 0], None
 
 
-def calibrate(model: TorchModel, fitting: Fitting) -> None:
-    """Fits a two-tower model's line to the gold scale, so that training does not bend the vectors to fix an offset."""
+def calibrate(model: TorchModel, pairs: Sequence[Pair], targets: np.ndarray) -> None:
+    """Fits a two-tower model's line to unit targets, so that training does not bend the vectors to fix an offset."""
     if not isinstance(model.network, Towers):
         return
-    sample = fitting.train.take(np.random.default_rng(0).permutation(len(fitting.train))[:_CALIBRATION_PAIRS])
-    assert sample.scores is not None
-    vectors, _ = model.pipeline().outputs(list(sample.sentences()))
+    rows = np.random.default_rng(0).permutation(len(pairs))[:_CALIBRATION_PAIRS]
+    vectors, _ = model.pipeline().outputs([sentence for row in rows for sentence in pairs[row]])
     cosines = (vectors[0::2] * vectors[1::2]).sum(axis=1)
-    gold = to_unit(sample.scores, fitting.scale)
     # Matching the spread, not least squares: a weak start would give a flat line and so no gradient.
-    slope = min(gold.std() / max(cosines.std(), 1e-6), 10.0)
+    slope = min(targets[rows].std() / max(cosines.std(), 1e-6), _STEEPEST_LINE)
     with torch.no_grad():
-        model.network.line.copy_(torch.tensor([slope, gold.mean() - slope * cosines.mean()]))
+        model.network.line.copy_(torch.tensor([slope, targets[rows].mean() - slope * cosines.mean()]))
 
 
 def fit_to_gold(model: TorchModel, schedule: Schedule, fitting: Fitting) -> None:
     assert fitting.train.scores is not None
+    targets = to_unit(fitting.train.scores, fitting.scale)
     model.network.to(fitting.device)
-    calibrate(model, fitting)
+    calibrate(model, fitting.train.texts, targets)
     pairs = EncodedPairs(model, fitting.train.texts)
-    gold = torch.from_numpy(to_unit(fitting.train.scores, fitting.scale)).to(fitting.device)
+    gold = torch.from_numpy(targets).to(fitting.device)
 
     def loss(rows: list[int]) -> Tensor:
         return torch.nn.functional.mse_loss(pairs.forward(rows)[0], gold[rows])

@@ -1,25 +1,52 @@
 """The `distill` command. Each command imports its work only when chosen, so that `--help` is instant."""
 
-import importlib
+import errno
 import sys
+from typing import NoReturn
 
 import typer
 
 from clinsim.errors import ClinsimError
+from distill.cli import data, deploy, exporting, store, study
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    help="Compress clinical sentence-similarity models, and measure what each step buys on one CPU core.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they print local variables, which hold sentences
+)
+app.command("run")(study.study)
+app.command("fetch", help=study.FETCH_HELP)(study.study)
+app.add_typer(exporting.app, name="export")
+for command in (study.report, data.data, deploy.score, deploy.evaluate, deploy.bench, deploy.rerank, deploy.serve):
+    app.command()(command)
+app.add_typer(store.app, name="store")
 
-
-@app.callback()
-def _root() -> None:
-    """Compress clinical sentence-similarity models, and measure what each step buys on one CPU core."""
+_OURS = ("clinsim", "distill", "baselines", "export")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    for name in ("data",):
-        importlib.import_module(f"distill.cli.{name}")
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="distill")
+        app(arguments, prog_name="distill", obj=["distill", *arguments])
     except ClinsimError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error))
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] in _OURS:
+            raise
+        _fail(
+            f"This command needs {error.name}, which the light install leaves out. Use the full install."
+        )
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = (
+            "Free some space and repeat the command: finished steps are kept."
+            if full
+            else "Check the path and its permissions."
+        )
+        _fail(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. {fix}")
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,115 @@
+"""`distill run`, `fetch` and `report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from clinsim.errors import ClinsimError
+from clinsim.progress import notice
+from distill.cli.options import ColumnsOption, EncodingOption, GroupByOption, ScaleOption, SkipBadRowsOption
+
+if TYPE_CHECKING:
+    from distill.config import StudyConfig
+
+FETCH_HELP = "Download what a study needs into --to DIR. It takes the flags of `run`, which then needs no network."
+
+_NOT_SETTINGS = ("config", "dry_run", "to")
+
+
+def _option(help_text: str, metavar: str | None = None, default: str | bool = False) -> Any:
+    return typer.Option(help=help_text, metavar=metavar, show_default=default)
+
+
+def study(
+    context: typer.Context,
+    teacher: Annotated[
+        list[str] | None,
+        _option("clinicalbert, biobert, bluebert, minilm, a hub id, a folder, or none.", "NAME", "clinicalbert"),
+    ] = None,
+    student: Annotated[list[str] | None, _option("bilstm, tinybert or none.", "NAME", "all")] = None,
+    baseline: Annotated[list[str] | None, _option("One of the paper's models, or all.", "NAME")] = None,
+    data: Annotated[
+        str | None, _option("A file, a folder of splits, stsb, mqp or hf:ID.", "NAME|PATH", "sample")
+    ] = None,
+    effort: Annotated[str | None, _option("quick, standard or full.", "LEVEL", "standard")] = None,
+    seeds: Annotated[int | None, _option("Runs of each baseline and student.", "N", "1")] = None,
+    budget_ms: Annotated[float | None, _option("The time allowed for reranking.", "MS", "300")] = None,
+    candidates: Annotated[int | None, _option("Candidates to rerank within the budget.", "N", "100")] = None,
+    text: Annotated[list[str] | None, _option("Unlabelled sentences, one a line, for the students.", "FILE")] = None,
+    stand_in: Annotated[bool | None, _option("Swap a checkpoint that cannot be had for a public one.")] = None,
+    path: Annotated[list[str] | None, _option("Your copy of a named checkpoint.", "NAME=PATH")] = None,
+    device: Annotated[str | None, _option("Where to train: auto, cpu, cuda, cuda:N or mps.", "NAME", "auto")] = None,
+    config: Annotated[Path | None, _option("A study in YAML. Flags override it.", "FILE")] = None,
+    out: Annotated[Path | None, _option("The run folder.", "DIR", "runs/DATA-TEACHER-EFFORT")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the steps and their times, and stop.")] = False,
+    models: Annotated[Path | None, _option("A folder made by `distill fetch`.", "DIR")] = None,
+    offline: Annotated[bool | None, _option("Open no connection.")] = None,
+    show_text: Annotated[bool | None, _option("Put the sentences of the worst pairs in the report.")] = None,
+    to: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    columns: ColumnsOption = None,
+    scale: ScaleOption = None,
+    encoding: EncodingOption = None,
+    group_by: GroupByOption = None,
+    skip_bad_rows: SkipBadRowsOption = False,
+) -> None:
+    """Train a teacher, distil it, export and quantize every model, time them on one core, and write the report."""
+    study_config = _config_from(context.params)
+    if (context.info_name == "fetch") != (to is not None):
+        raise ClinsimError("`distill fetch` needs --to DIR, and only it takes that flag. A run writes to --out.")
+    if to is not None:
+        from distill.study.fetch import fetch_study
+
+        fetch_study(study_config, to, context.obj)
+        print(f"Carry {to} to the other machine, and add there: --models {to} --offline")
+        return
+
+    from distill.study.run import check_study, run_checked
+
+    inputs = check_study(study_config, context.obj)
+    if dry_run:
+        from distill.study.runner import Runner
+
+        runner = Runner(study_config, inputs)
+        runner.check_checkpoints()
+        print("\n".join(runner.plan_lines()))
+        return
+    try:
+        outcome = run_checked(study_config, inputs)
+    except KeyboardInterrupt:
+        notice("\nStopped. The same command goes on from here.")
+        raise typer.Exit(130) from None
+    _summarize(outcome.folder)
+    raise typer.Exit(1 if outcome.failures else 0)
+
+
+def report(run: Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The --out folder of a finished run.")]) -> None:
+    """Rebuild a run's report from its results.json alone."""
+    from clinsim.report import write_report
+    from clinsim.results import read_results
+
+    write_report(read_results(run), run)
+    _summarize(run)
+
+
+def _summarize(run: Path) -> None:
+    from clinsim.report import print_summary
+    from clinsim.results import read_results
+
+    print_summary(read_results(run), run)
+
+
+def _config_from(flags: dict[str, Any]) -> "StudyConfig":
+    from distill.config import StudyConfig
+
+    given = {name: value for name, value in flags.items() if name not in _NOT_SETTINGS and value not in (None, (), [])}
+    if not given["skip_bad_rows"]:
+        del given["skip_bad_rows"]  # it has no negative form, so False means that it was not given
+    if "path" in given:
+        for item in given["path"]:
+            if not item.partition("=")[2]:
+                raise ClinsimError(
+                    f"--path {item} needs the form NAME=PATH, such as clinicalbert=models/Bio_ClinicalBERT."
+                )
+        given["path"] = dict(item.split("=", 1) for item in given["path"])
+    return StudyConfig.from_file(flags["config"], **given) if flags["config"] else StudyConfig(**given)

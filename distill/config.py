@@ -1,0 +1,157 @@
+"""What a study is asked to do. The command line, a YAML file and Python all build this one object."""
+
+import difflib
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+
+from baselines.catalog import CHECKPOINTS
+from clinsim.data import ReadOptions, Scale, parse_scale
+from clinsim.errors import ClinsimError
+from distill.presets import BASELINES, SECTIONS, STUDENTS, Effort, preset
+
+CONFIG_FORMAT = 1
+
+
+def _listed(value: Any) -> Any:
+    """One value may stand for a list, and `none` for an empty one."""
+    values = [value] if isinstance(value, str | os.PathLike) else value
+    if not isinstance(values, list | tuple):
+        return values
+    return tuple(dict.fromkeys(str(item) for item in values if item != "none"))
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+NameOrPath = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, os.PathLike) else value)]
+ScaleValue = Annotated[Scale, BeforeValidator(lambda value: parse_scale(value) if isinstance(value, str) else value)]
+
+
+class StudyConfig(BaseModel):
+    """Each field has the name of its flag. Bad values raise one ClinsimError that lists them all."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
+
+    format: int = CONFIG_FORMAT
+    teacher: Names = ("clinicalbert",)
+    student: Names | None = None  # None is every student, if there is a teacher
+    baseline: Names = ()
+    data: NameOrPath = "sample"
+    text: Names = ()
+    effort: Effort = "standard"
+    seeds: PositiveInt = 1
+    budget_ms: PositiveFloat = 300
+    candidates: PositiveInt = 100
+    stand_in: bool = False
+    path: dict[str, Path] = {}
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    out: Path | None = None
+    models: Path | None = None
+    offline: bool = False
+    show_text: bool = False
+    columns: str | None = None
+    scale: ScaleValue | None = None
+    encoding: str | None = None
+    group_by: str | None = None
+    skip_bad_rows: bool = False
+    model_seeds: dict[str, PositiveInt] = {}  # by model name, in place of `seeds`
+    settings: dict[str, dict[str, Any]] = {}  # by section, on top of the effort's preset
+
+    def __init__(self, **values: Any) -> None:
+        if isinstance(values.get("format"), int) and values["format"] > CONFIG_FORMAT:
+            raise ClinsimError(f"The config has format {values['format']}. Upgrade to a newer clinsim to run it.")
+        try:
+            super().__init__(**values)
+            faults = []
+        except ValidationError as error:
+            faults = list(_described(error, type(self).model_fields))
+            bad = {fault["loc"][0] for fault in error.errors()}
+            super().__init__(**{name: value for name, value in values.items() if name not in bad})
+        raise_together([*faults, *_faults(self)])
+
+    @classmethod
+    def from_file(cls, file: str | os.PathLike[str], /, **overrides: Any) -> "StudyConfig":
+        try:
+            values = yaml.safe_load(Path(file).read_bytes()) or {}
+        except OSError as error:
+            raise ClinsimError(f"The config {file} cannot be read: {error.strerror}. Check its path.") from None
+        except yaml.YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            where = f" at line {mark.line + 1}" if mark else ""
+            raise ClinsimError(f"The config {file} is not valid YAML{where}. Correct it.") from None
+        if not isinstance(values, dict):
+            raise ClinsimError(f"The config {file} must be a mapping, with lines such as `effort: quick`.")
+        values = {str(name).replace("-", "_"): value for name, value in values.items()}
+        if isinstance(values.get("path"), dict):
+            overrides["path"] = values["path"] | overrides.get("path", {})
+        return cls(**values | overrides)
+
+
+def students_of(config: StudyConfig) -> tuple[str, ...]:
+    if config.student is None or "all" in config.student:
+        return STUDENTS if config.teacher else ()
+    return config.student
+
+
+def baselines_of(config: StudyConfig) -> tuple[str, ...]:
+    return BASELINES if "all" in config.baseline else config.baseline
+
+
+def read_options_of(config: StudyConfig) -> ReadOptions:
+    return ReadOptions(config.columns, config.scale, config.encoding, config.group_by, config.skip_bad_rows)
+
+
+def settings_of(config: StudyConfig, section: str) -> Any:
+    return preset(section, config.effort, config.settings.get(section, {}))
+
+
+def raise_together(faults: list[str]) -> None:
+    if len(faults) > 1:
+        listed = "\n".join("- " + fault.replace("\n", "\n  ") for fault in faults)
+        raise ClinsimError(f"{len(faults)} things need fixing:\n{listed}")
+    if faults:
+        raise ClinsimError(faults[0])
+
+
+def _faults(config: StudyConfig) -> Iterator[str]:
+    for what, given, choices in (
+        ("--student", config.student or (), (*STUDENTS, "all", "none")),
+        ("--baseline", config.baseline, (*BASELINES, "all")),
+        ("--path name", config.path, tuple(CHECKPOINTS)),
+        ("settings section", config.settings, SECTIONS),
+        (
+            "model_seeds name",
+            config.model_seeds,
+            (*config.teacher, *students_of(config), *baselines_of(config), *BASELINES),
+        ),
+    ):
+        for name in given:
+            if name not in choices:
+                yield f"Unknown {what} {name!r}. Choose from: {', '.join(dict.fromkeys(choices))}."
+    for section in sorted(config.settings.keys() & set(SECTIONS)):
+        try:
+            if getattr(settings_of(config, section), "teaching", True) is None:
+                yield f"settings.{section}.teaching cannot be empty. The study trains a gold-only control by itself."
+        except ValidationError as error:
+            yield from _described(error, type(preset(section, config.effort)).model_fields, f"settings.{section}.")
+    if config.student and not config.teacher:
+        yield "Students need a teacher. Add --teacher, or use --student none."
+    if not config.teacher and not config.baseline:
+        yield "The study has no models. Add --teacher or --baseline."
+    if config.scale and config.scale[0] >= config.scale[1]:
+        yield "scale must go from low to high, such as 0-5."
+
+
+def _described(error: ValidationError, known: Collection[str], prefix: str = "") -> Iterator[str]:
+    for fault in error.errors():
+        name = prefix + ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(str(fault["loc"][-1]), known, n=1)
+            yield f"Unknown setting {name!r}. " + (f"Did you mean {close[0]!r}?" if close else "See docs/studies.md.")
+        elif name == "device":
+            yield f"device is {fault['input']!r}. Choose from: auto, cpu, cuda, cuda:N, mps."
+        else:
+            yield f"{name} is {fault['input']!r}. {fault['msg']}."

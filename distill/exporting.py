@@ -1,0 +1,64 @@
+"""Rebuilds the model that `distill export onnx` names, and hands it to `export`."""
+
+import shutil
+from pathlib import Path
+
+from baselines.hub import locate
+from baselines.imported import Activation, import_cross_encoder
+from clinsim.data import Scale
+from clinsim.errors import ClinsimError
+from clinsim.files import megabytes
+from clinsim.progress import notice
+from clinsim.results import read_results
+from clinsim.runtime.manifest import CARD_FILE, MANIFEST_FILE, Origin, read_manifest, verify_files
+from clinsim.store import Store
+from distill.families import load_trained
+from export.bundle import writing_bundle
+from export.fp32 import export_bundle
+from export.parity import TOLERANCE
+
+
+def export_model(model: str, out: Path, activation: Activation | None, scale: Scale | None, offline: bool) -> str:
+    run, colon, point_id = model.rpartition(":")
+    if (Path(model) / "results.json").is_file():
+        run, colon, point_id = model, ":", ""  # the error for an unknown point lists the real ones
+    with writing_bundle(out) as folder:
+        if colon and not (Path(model) / "config.json").exists():
+            if activation or scale:
+                raise ClinsimError("--activation and --scale are for another's cross-encoder. Leave them out here.")
+            _export_point(Path(run), point_id, folder)
+        else:
+            checkpoint = locate(model, offline=offline).downloaded()
+            origin = Origin(label=checkpoint.source, family="imported", checkpoint=checkpoint.source)
+            export_bundle(import_cross_encoder(checkpoint.folder, activation, scale), origin, folder)
+    return f"Wrote {out} ({megabytes(out):.1f} MB). Its scores are within {TOLERANCE} of the model's."
+
+
+def _export_point(run: Path, point_id: str, folder: Path) -> None:
+    results, store = read_results(run), Store()
+    point = results.point(point_id)
+    floats = [
+        run / one.bundle
+        for one in results.points
+        if one.series == point.series and one.variant == "onnx" and one.bundle
+    ]
+    manifest = read_manifest(floats[0]) if floats and floats[0].is_dir() else None
+    if store.intact(point.trained_key):
+        described = Origin(
+            label=point.label,
+            family=point.model,
+            teacher=point.teacher,
+            stand_ins=(point.label,) if point.stand_in else (),
+            data=results.data.name,
+            model_labelled=results.data.model_labelled,
+            seed=point.bundle_seed,
+        )
+        export_bundle(load_trained(store.folder(point.trained_key)), manifest.origin if manifest else described, folder)
+    elif manifest:
+        notice("The store no longer holds this model's weights, so the run's own float bundle is copied.")
+        verify_files(manifest, floats[0])
+        for name in (MANIFEST_FILE, CARD_FILE, *manifest.checksums):
+            if (floats[0] / name).exists():
+                shutil.copyfile(floats[0] / name, folder / name)
+    else:
+        raise ClinsimError(f"Neither the store nor {run} holds {point_id}. Repeat the run's command to train it again.")

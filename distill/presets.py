@@ -1,0 +1,87 @@
+"""The models that a study can name, and their settings at each effort. Nothing here imports PyTorch."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from baselines.catalog import PAPER_BERTS
+from baselines.settings import CrossEncoderSettings, TowersSettings
+from clinsim.family import Settings
+from distill.students.settings import BiLstmSettings, TinyBertSettings, TransferSettings
+
+Effort = Literal["quick", "standard", "full"]
+
+TEACHERS = (*PAPER_BERTS, "minilm")
+STUDENTS = ("bilstm", "tinybert")
+BASELINES = PAPER_BERTS
+
+
+class TimingSettings(Settings):
+    rounds: PositiveInt = 5
+    round_seconds: NonNegativeFloat = 2.0  # a model gets as many test pairs as it scores in this time...
+    fewest_pairs: PositiveInt = 96  # ...but no fewer than this
+    every_bundle: bool = True  # else `rerank_in_budget` is found only for bundles that could be recommended
+
+
+_STANDARD: dict[str, Settings] = {
+    "cross-encoder": CrossEncoderSettings(),
+    "towers": TowersSettings(),
+    "bilstm": BiLstmSettings(),
+    "tinybert": TinyBertSettings(),
+    "transfer": TransferSettings(),
+    "timing": TimingSettings(),
+}
+
+_DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
+    "quick": {
+        "cross-encoder": {"schedule": {"epochs": 2, "min_steps": 50}},
+        "towers": {"schedule": {"epochs": 2, "min_steps": 50}},
+        "bilstm": {"teaching": {"imitation": {"epochs": 3}, "scores": {"epochs": 3}}},
+        "tinybert": {
+            "control": {"epochs": 2, "min_steps": 50},
+            "teaching": {"imitation_share": 0.4, "scores": {"epochs": 1}},
+        },
+        "transfer": {
+            "edits_per_sentence": 4,
+            "max_edits": 40_000,
+            "max_text": 20_000,
+            "pairs_per_gold": 2,
+            "max_pairs": 4000,
+        },
+        "timing": {"rounds": 3, "round_seconds": 0.5, "fewest_pairs": 64, "every_bundle": False},
+    },
+    "standard": {},
+    "full": {
+        "cross-encoder": {"schedule": {"epochs": 6}},
+        "towers": {"schedule": {"epochs": 4}},
+        "bilstm": {"control": {"epochs": 10}, "teaching": {"imitation": {"epochs": 8}}},
+        "tinybert": {"control": {"epochs": 5}, "teaching": {"imitation": {"epochs": 2}, "scores": {"epochs": 3}}},
+        "transfer": {
+            "edits_per_sentence": 40,
+            "max_edits": 300_000,
+            "max_text": 300_000,
+            "pairs_per_gold": 20,
+            "max_pairs": 60_000,
+        },
+        "timing": {"rounds": 10, "round_seconds": 4.0},
+    },
+}
+
+SECTIONS = tuple(_STANDARD)
+
+
+def preset(section: str, effort: Effort, *overrides: Mapping[str, Any]) -> Any:
+    """A section's typed settings. Later overrides win; a bad one raises pydantic's ValidationError."""
+    values = _STANDARD[section].model_dump()
+    for override in (_DEPARTURES[effort].get(section, {}), *overrides):
+        values = _merged(values, override)
+    return type(_STANDARD[section]).model_validate(values)
+
+
+def _merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in override.items():
+        nested = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
+        merged[name] = _merged(base[name], value) if nested else value
+    return merged

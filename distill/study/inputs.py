@@ -1,0 +1,146 @@
+"""Finds everything that a study reads, and reports every fault at once, before PyTorch is even imported."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from baselines.catalog import CHECKPOINTS
+from baselines.hub import Checkpoint, UnavailableError, from_folder, locate
+from clinsim.data import Dataset, load_dataset, read_sentences, sentence_key
+from clinsim.errors import ClinsimError
+from distill.config import StudyConfig, baselines_of, raise_together, read_options_of, students_of
+from distill.presets import TEACHERS
+
+_STUDENT_STARTS = {"bilstm": "minilm", "tinybert": "tinybert"}
+_DATA_FLAGS = ("data", "columns", "scale", "encoding", "group_by", "skip_bad_rows", "models", "offline")
+
+
+@dataclass(frozen=True)
+class Start:
+    """The checkpoint that a name resolved to."""
+
+    checkpoint: Checkpoint
+    label: str
+    stand_in: str | None = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    dataset: Dataset
+    text: tuple[str, ...]
+    starts: dict[str, Start]
+
+    @property
+    def held_out(self) -> frozenset[str]:
+        """The keys of the sentences that no transfer set may hold."""
+        return frozenset(map(sentence_key, (*self.dataset.dev.sentences(), *self.dataset.test.sentences())))
+
+    def downloaded(self) -> "Inputs":
+        starts = {name: replace(start, checkpoint=start.checkpoint.downloaded()) for name, start in self.starts.items()}
+        return replace(self, starts=starts)
+
+
+@contextmanager
+def collecting(faults: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except ClinsimError as error:
+        faults.append(str(error))
+
+
+def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: list[str]) -> Inputs:
+    """`faults` holds those found so far. `command` is the user's own, to print again with each way out."""
+    dataset = None
+    with collecting(faults):
+        dataset = load_dataset(config.data, read_options_of(config), models=config.models, offline=config.offline)
+    text: list[str] = []
+    for file in config.text:
+        with collecting(faults):
+            text += read_sentences(Path(file), config.encoding)
+    if config.models and not config.models.is_dir():
+        faults.append(f"--models {config.models} is not a folder. Make it with `distill fetch --to {config.models}`.")
+
+    starts = find_starts(config, command, faults)
+    raise_together(faults)
+
+    assert dataset is not None
+    inputs = Inputs(dataset, tuple(text), starts)
+    if students_of(config) and len({*map(sentence_key, (*dataset.train.sentences(), *text)), ""} - inputs.held_out) < 3:
+        raise ClinsimError(
+            "Every training sentence also occurs in dev or test, which leaves nothing for the students' transfer set. "
+            "Add unlabelled sentences with --text FILE, or split the data with --group-by."
+        )
+    return inputs
+
+
+def find_starts(config: StudyConfig, command: Sequence[str] | None, faults: list[str]) -> dict[str, Start]:
+    starts, missing = {}, {}
+    for name in dict.fromkeys(
+        [*config.teacher, *baselines_of(config), *(_STUDENT_STARTS[name] for name in students_of(config))]
+    ):
+        with collecting(faults):
+            try:
+                starts[name] = _resolve(name, config)
+            except UnavailableError as error:
+                missing[name] = str(error)
+    if missing:
+        faults.append(_ways_out(missing, config, command))
+    return starts
+
+
+def _resolve(name: str, config: StudyConfig) -> Start:
+    named = CHECKPOINTS.get(name)
+    if named is None:
+        checkpoint = locate(name, config.models, config.offline)
+        return Start(checkpoint, checkpoint.source)
+    if name in config.path:
+        checkpoint = from_folder(config.path[name].expanduser())
+        # The folder is named because nothing proves that it holds the published weights.
+        return Start(checkpoint, f"{named.title} (from {checkpoint.source})")
+    try:
+        return Start(locate(named.hub_id, config.models, config.offline), named.title)
+    except UnavailableError:
+        if not (config.stand_in and named.stand_in):
+            raise
+    own_copy = config.path.get("minilm") if named.stand_in == CHECKPOINTS["minilm"].hub_id else None
+    checkpoint = (
+        from_folder(own_copy.expanduser()) if own_copy else locate(named.stand_in, config.models, config.offline)
+    )
+    return Start(checkpoint, f"{named.stand_in_title} (stand-in for {named.title})", named.stand_in)
+
+
+def _ways_out(missing: dict[str, str], config: StudyConfig, command: Sequence[str] | None) -> str:
+    lines = list(dict.fromkeys(missing.values()))
+    named = [name for name in missing if name in CHECKPOINTS]
+    if len(named) < len(missing):
+        lines.append(f"A teacher is one of {', '.join(TEACHERS)}, a hub id or a folder. Check its spelling.")
+    if not named:
+        return "\n".join(lines)
+    same = shlex.join(command) if command else "distill run"
+    lines.append("Nothing was trained. Ways out:")
+    if not config.stand_in and "minilm" not in missing:
+        quick = ["distill", "run", "--teacher", "minilm", "--effort", "quick", "--stand-in", *_data_flags(config)]
+        lines += ["  A quick run with a small public teacher:", f"    {shlex.join(quick)}"]
+        lines += ["  This study with public stand-ins, named as such in the report:", f"    {same} --stand-in"]
+    else:
+        fetch = same.replace("distill run", "distill fetch", 1)
+        lines += [
+            "  Download on a machine with a network, carry DIR here, and add --models DIR:",
+            f"    {fetch} --to DIR",
+        ]
+    lines += [
+        "  This study with your own copies:",
+        "    " + " ".join([same, *(f"--path {name}=DIR" for name in named)]),
+    ]
+    return "\n".join(lines)
+
+
+def _data_flags(config: StudyConfig) -> Iterator[str]:
+    for name in _DATA_FLAGS:
+        value = getattr(config, name)
+        if value != StudyConfig.model_fields[name].default:
+            yield "--" + name.replace("_", "-")
+            if value is not True:
+                yield f"{value[0]:g}:{value[1]:g}" if name == "scale" else str(value)

@@ -1,0 +1,178 @@
+"""Times a study's points in a fresh process, pinned to one core. Run as `python -m distill.study.timer`."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from clinsim.data import Pair
+from clinsim.errors import ClinsimError
+from clinsim.family import Trained
+from clinsim.frontier import Contender, recommend
+from clinsim.progress import notice, track
+from clinsim.results import Machine, Record, Variant
+from clinsim.runtime import Scorer, load
+from clinsim.timing.capacity import indexed_capacity, rerank_capacity
+from clinsim.timing.machine import ONE_THREAD, pin
+from clinsim.timing.throughput import Throughput, Workload, interleave, rate_of, size_workload
+from distill.presets import TimingSettings
+
+_TORCH_BATCHES = (4, 8, 16, 32, 64, 128, 256)
+# Encoding the query once doubles a two-tower model's reach at best, and short candidates add a little.
+_MOST_RERANK_GAIN = 3
+
+
+class TimedPoint(BaseModel):
+    id: str
+    series: str
+    variant: Variant
+    folder: Path
+    published: tuple[int | None, int] | None = None  # padded length and batch size
+    dev_scores: list[float] | None = None  # of a bundle, to know whether it could be recommended
+
+
+class TimingJob(BaseModel):
+    points: list[TimedPoint]
+    pairs: list[Pair]
+    dev_gold: list[float]
+    dev_groups: list[str] | None
+    budget_ms: float
+    candidates: int
+    settings: TimingSettings
+
+
+class Speed(Record):
+    throughput: Throughput
+    size_mb: float | None  # of a model in memory; a bundle's is that of its folder
+    rerank: int | None
+    indexed: int | None
+
+    def fields(self, budget_ms: float) -> dict[str, Any]:
+        """The fields of a `Point` that timing decides."""
+        return {
+            "pairs_in_budget": self.throughput.in_budget(budget_ms),
+            "pairs_spread": self.throughput.spread(budget_ms),
+            "cpu_share": self.throughput.cpu_share,
+            "rerank_in_budget": self.rerank,
+            "indexed_in_budget": self.indexed,
+        }
+
+
+class Speeds(Record):
+    machine: Machine
+    points: dict[str, Speed]
+
+
+def time_points(job: TimingJob, machine: Machine, result: Path) -> Speeds:
+    # -P: a folder named `export` or `baselines` in the user's working folder must not shadow ours.
+    command = [sys.executable, "-P", "-m", __name__, str(result), machine.model_dump_json()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | ONE_THREAD) as timer:
+        assert timer.stdin is not None
+        timer.stdin.write(job.model_dump_json().encode() + b"\n")
+        timer.stdin.flush()
+        if timer.wait():
+            raise ClinsimError(
+                f"The timing process ended with status {timer.returncode}. Free some memory and run again."
+            )
+    return Speeds.model_validate_json(result.read_bytes())
+
+
+def _measure(job: TimingJob) -> dict[str, Speed]:
+    scorers = {point.id: load(point.folder) for point in job.points if point.variant in ("onnx", "int8")}
+    load_model = cache(_load_trained)
+    workloads: dict[str, Workload] = {}
+    ladder_pairs: dict[str, list[Pair]] = {}
+    for point in track(job.points, "warming up"):
+        if point.published:
+            length, batch = point.published
+            score = load_model(point.folder).pipeline(batch, length).score
+            score(job.pairs[:2])
+            workloads[point.id] = size_workload(score, job.pairs, 0, fewest=batch if length else len(job.pairs))
+            continue
+        score = scorers[point.id].score_counted if point.id in scorers else load_model(point.folder).pipeline().score
+        sized = size_workload(score, job.pairs, job.settings.round_seconds, job.settings.fewest_pairs)
+        # The rungs of one ladder read the same pairs, so that their ratios owe nothing to the sample.
+        pairs = ladder_pairs.setdefault(point.series, list(sized.pairs))
+        workloads[point.id] = (
+            Workload(score, pairs) if point.id in scorers else _best_batch(load_model(point.folder), pairs)
+        )
+    throughputs = interleave(workloads, job.settings.rounds)
+    reranks = _reranks(job, scorers, throughputs)
+    return {
+        point.id: Speed(
+            throughput=throughputs[point.id],
+            size_mb=None if point.id in scorers else load_model(point.folder).megabytes,
+            rerank=reranks.get(point.id),
+            indexed=indexed_capacity(scorers[point.id], job.pairs, job.budget_ms) if point.id in reranks else None,
+        )
+        for point in job.points
+    }
+
+
+def _load_trained(folder: Path) -> Trained:
+    from distill.families import load_trained  # PyTorch is needed only where a rung runs in it
+
+    return load_trained(folder)
+
+
+def _best_batch(model: Trained, pairs: list[Pair]) -> Workload:
+    """Climbs from 16 in whichever direction is faster, so that the fair baseline is PyTorch at its best."""
+
+    def workload(place: int) -> Workload:
+        return Workload(model.pipeline(_TORCH_BATCHES[place]).score, pairs)
+
+    rate: Callable[[int], float] = cache(lambda place: rate_of(workload(place), shortest=0.1)[0])
+    best = _TORCH_BATCHES.index(16)
+    for direction in (1, -1):
+        while 0 <= best + direction < len(_TORCH_BATCHES) and rate(best + direction) > rate(best):
+            best += direction
+    return workload(best)
+
+
+def _reranks(job: TimingJob, scorers: dict[str, Scorer], throughputs: dict[str, Throughput]) -> dict[str, int]:
+    speeds = {name: throughputs[name].in_budget(job.budget_ms) for name in scorers}
+    found: dict[str, int] = {}
+
+    def capacity(name: str) -> int:
+        if name not in found:
+            found[name] = rerank_capacity(scorers[name], job.pairs, job.budget_ms, speeds[name])
+            notice(f"  {name} reranks {found[name]:,} candidates in {job.budget_ms:g} ms")
+        return found[name]
+
+    def fits(name: str) -> bool:
+        return _MOST_RERANK_GAIN * speeds[name] >= job.candidates and capacity(name) >= job.candidates
+
+    contenders = [Contender(p.id, np.array(p.dev_scores), speeds[p.id]) for p in job.points if p.id in scorers]
+    if job.settings.every_bundle:
+        for name in scorers:
+            capacity(name)
+    elif contenders and recommend(contenders, job.dev_gold, job.dev_groups, fits) is None:
+        capacity(max(speeds, key=speeds.__getitem__))  # the report says what came nearest
+    return found
+
+
+def _exit_with_parent() -> None:
+    """A timer left behind by a killed run would disturb the next run's timing."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the parent reports Ctrl-C
+    pin()
+    job = TimingJob.model_validate_json(sys.stdin.buffer.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    speeds = Speeds(machine=Machine.model_validate_json(sys.argv[2]), points=_measure(job))
+    Path(sys.argv[1]).write_text(speeds.model_dump_json(), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

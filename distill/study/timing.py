@@ -1,0 +1,117 @@
+"""The step that times every point which the earlier steps managed to make."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from clinsim.data import Dataset, Pair, Pairs, fingerprint
+from clinsim.results import Machine, Variant
+from clinsim.store import Store
+from clinsim.timing.machine import describe_machine
+from distill.config import StudyConfig, settings_of
+from distill.families import FAMILIES
+from distill.presets import TimingSettings
+from distill.study.ladder import Predict
+from distill.study.plan import Plan, Series
+from distill.study.step import Context, Step
+from distill.study.timer import Speeds, TimedPoint, TimingJob, time_points
+from distill.study.training import Train, best_on_dev
+
+_FILE = "speeds.json"
+
+
+@dataclass(frozen=True)
+class Rung:
+    """A point of the report: one variant of a series, at the seeds that finished."""
+
+    series: Series
+    variant: Variant
+    predictions: dict[int, Predict]  # by seed
+    kept: Train  # the best seed on dev, which is the one timed and shipped
+
+    @property
+    def id(self) -> str:
+        return f"{self.series.name}-{self.variant}"
+
+    @property
+    def model(self) -> Step:
+        return self.predictions[self.kept.seed].model
+
+    @cached_property
+    def is_bundle(self) -> bool:
+        return self.variant in ("onnx", "int8")
+
+
+def finished_rungs(plan: Plan, failed: Collection[str], store: Store) -> list[Rung]:
+    """`failed` holds the keys of steps that failed or could not start."""
+    rungs = []
+    for series in plan.series:
+        trained = [step for step in series.seeds if step.key not in failed]
+        for variant, steps in series.rungs.items():
+            done = {seed: step for seed, step in enumerate(steps) if step.key not in failed}
+            if done:
+                rungs.append(Rung(series, variant, done, best_on_dev([s for s in trained if s.seed in done], store)))
+    return rungs
+
+
+@dataclass(frozen=True, eq=False)
+class Timing(Step):
+    """One step for the whole study, so that every ratio in a report comes from one interleaved run."""
+
+    kind = "timing"
+    alone = True
+
+    points: tuple[tuple[str, Variant, Step, Predict], ...]  # series, variant, model, its predictions
+    pairs: tuple[Pair, ...]
+    dev: Pairs
+    budget_ms: float
+    candidates: int
+    settings: TimingSettings
+    machine: Machine
+    host: str  # two machines can describe themselves alike
+
+    def run(self, context: Context) -> None:
+        assert self.dev.scores is not None
+        points = [
+            TimedPoint(
+                id=f"{series}-{variant}",
+                series=series,
+                variant=variant,
+                folder=context.folder(model),
+                published=FAMILIES[model.family].published
+                if variant == "as-published" and isinstance(model, Train)
+                else None,
+                dev_scores=np.load(context.folder(predicted) / "predictions.npz")["dev"].tolist(),
+            )
+            for series, variant, model, predicted in self.points
+        ]
+        job = TimingJob(
+            points=points,
+            pairs=list(self.pairs),
+            dev_gold=list(self.dev.scores),
+            dev_groups=None if self.dev.groups is None else list(self.dev.groups),
+            budget_ms=self.budget_ms,
+            candidates=self.candidates,
+            settings=self.settings,
+        )
+        time_points(job, self.machine, context.out / _FILE)
+
+    def speeds(self, store: Store) -> Speeds:
+        return Speeds.model_validate_json((store.folder(self.key) / _FILE).read_bytes())
+
+
+def timing_step(rungs: list[Rung], dataset: Dataset, config: StudyConfig) -> Timing:
+    return Timing(
+        tuple((rung.series.name, rung.variant, rung.model, rung.predictions[rung.kept.seed]) for rung in rungs),
+        dataset.test.texts,
+        dataset.dev,
+        config.budget_ms,
+        config.candidates,
+        settings_of(config, "timing"),
+        describe_machine(),
+        fingerprint(os.uname().nodename),
+        title=f"Time {len(rungs)} points on one core",
+    )

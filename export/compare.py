@@ -1,0 +1,46 @@
+"""Quantizes one bundle and measures what that changed, since int8 is not always faster and never exact."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from clinsim.data import Pairs
+from clinsim.errors import ClinsimError
+from clinsim.files import megabytes
+from clinsim.metrics import pearson, pearson_difference
+from clinsim.runtime import load
+from clinsim.timing.throughput import Workload, interleave, size_workload
+from export.bundle import writing_bundle
+from export.int8 import quantize_bundle
+from export.parity import builtin_pairs
+
+_BUDGET_MS = 300
+
+
+def quantize_and_compare(source: Path, out: Path, dev: Pairs | None) -> Iterator[str]:
+    """With no `dev` pairs, the two are compared on built-in ones, for speed and agreement only."""
+    if source.resolve() == out.resolve():
+        raise ClinsimError(f"--out {out} is the bundle being quantized, which would be lost. Name a new folder.")
+    with writing_bundle(out) as folder:
+        quantize_bundle(source, folder)
+    pairs = dev.texts if dev else builtin_pairs(64)
+    calls = {"float": load(source).score_counted, "int8": load(out).score_counted}
+    before, after = (call(pairs).scores for call in calls.values())
+    timed = size_workload(calls["float"], pairs, seconds=0.5, fewest=16).pairs
+    rates = interleave({name: Workload(call, timed) for name, call in calls.items()}, rounds=3)
+    slow, fast = (rate.in_budget(_BUDGET_MS) for rate in rates.values())
+
+    yield f"Wrote {out}"
+    yield f"Size: {megabytes(source):.1f} MB -> {megabytes(out):.1f} MB"
+    yield f"Pairs in {_BUDGET_MS} ms on one thread: {slow:,.1f} -> {fast:,.1f} ({fast / slow:.2f}x)"
+    yield f"Largest change in a score, over {len(pairs):,} pairs: {np.abs(after - before).max():.3f}"
+    if dev and dev.scores:
+        old, new = pearson(dev.scores, before), pearson(dev.scores, after)
+        if old is None or new is None:
+            yield "Pearson is undefined, because the scores are constant."
+        else:
+            change, (low, high) = pearson_difference(dev.scores, after[None], before[None], dev.groups)
+            yield f"Pearson: {old:.4f} -> {new:.4f} ({change:+.4f}; 95% interval {low:+.4f} to {high:+.4f})"
+    if fast <= slow:
+        yield "int8 is no faster on this machine. Deploy the float bundle, unless size decides."
