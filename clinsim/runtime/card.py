@@ -1,11 +1,106 @@
 """The model card that travels in each bundle."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from clinsim.data.scale import format_scale
 from clinsim.runtime.manifest import CARD_FILE, Manifest
+
+# What Markdown would read as markup or turn into a link. No name starts a line, so list marks need no care.
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$@]|:(?=//)|(?<=www)\.")
+
+_VARIANTS = {"onnx": "ONNX, 32-bit floats", "int8": "ONNX, dynamic int8"}
+
+_USE = """\
+```python
+import clinsim
+
+model = clinsim.load("path/to/this/folder")
+model.score([("No chest pain.", "Denies chest pain.")])
+```
+
+`distill bench path/to/this/folder` checks the files, and this model's scores and speed on your machine."""
+
+_PRIVACY = """\
+The vocabulary is the public one of the checkpoint that the model started from. None is built from the user's text.
+No sentence of the training data is stored here: `reference.json` holds pairs from clinsim's built-in, model-written
+sample. Trained weights can still memorise text, so share this folder only as the training data's terms allow."""
 
 
 def write_card(folder: Path, manifest: Manifest, figures: Mapping[str, str] | None = None) -> None:
     """`figures` maps what was measured to its value. A bundle that no study has measured has none."""
-    (folder / CARD_FILE).write_text(f"# {manifest.origin.label}\n", encoding="utf-8")
+    sections = {
+        "Use": _USE,
+        "Origin": _origin(manifest),
+        "Stand-ins": _stand_ins(manifest),
+        "Data": _data(manifest),
+        "Metrics": _metrics(figures),
+        "Limits": _limits(manifest),
+        "Privacy": _PRIVACY,
+    }
+    blocks = [
+        f"# {_plain(manifest.origin.label)}",
+        "Scores how alike two sentences are in meaning. **It is not validated for clinical decisions.**",
+        *(f"## {title}\n\n{text}" for title, text in sections.items() if text),
+    ]
+    (folder / CARD_FILE).write_text("\n\n".join(blocks) + "\n", encoding="utf-8", newline="\n")
+
+
+def _origin(manifest: Manifest) -> str:
+    origin = manifest.origin
+    facts = {
+        "Family": origin.family,
+        "Reads": "both sentences together" if manifest.cosine is None else "each sentence apart (two towers)",
+        "Started from": origin.checkpoint,
+        "Teacher": origin.teacher,
+        "Seed": origin.seed,
+        "Format": _VARIANTS[manifest.variant],
+        "Scores": "unbounded" if manifest.scale is None else f"on the scale {format_scale(manifest.scale)}",
+        "Made by": f"clinsim {manifest.version}",
+    }
+    return "\n".join(f"- {name}: {_plain(str(value))}" for name, value in facts.items() if value is not None)
+
+
+def _stand_ins(manifest: Manifest) -> str:
+    if not manifest.origin.stand_ins:
+        return ""
+    return (
+        f"This model or its teacher used: {'; '.join(map(_plain, manifest.origin.stand_ins))}. "
+        "A stand-in is a public model in place of one that could not be had. Its accuracy is not the original's."
+    )
+
+
+def _data(manifest: Manifest) -> str:
+    origin = manifest.origin
+    if origin.data is None:
+        return "clinsim did not train this model. The card of its checkpoint names its data and licence."
+    text = f"Trained on {_plain(origin.data)}."
+    if origin.model_labelled:
+        text += " That data is **model-labelled**: a language model, not a clinician, gave its scores."
+    return text
+
+
+def _metrics(figures: Mapping[str, str] | None) -> str:
+    if not figures:
+        return "No study has measured this bundle. `distill evaluate` gives its accuracy on your data."
+    rows = [f"| {_plain(name)} | {_plain(value)} |" for name, value in figures.items()]
+    return "\n".join(["| Measure | Value |", "|:--|:--|", *rows])
+
+
+def _limits(manifest: Manifest) -> str:
+    unit = "each pair" if manifest.cosine is None else "each sentence"
+    limits = [
+        f"It reads up to {manifest.featurizer.max_length} tokens of {unit}. Longer text is truncated and counted.",
+        "Sentences that differ in a negation, a dose or a side of the body can still score as alike.",
+        "Accuracy on one data set does not carry over to other notes, specialties or languages. Measure it on yours.",
+        "Speed depends on the CPU and on the length of the text.",
+    ]
+    if manifest.featurizer.lowercase:
+        limits.insert(1, 'It ignores case, so "ALL" and "all" are one word.')
+    return "\n".join(f"- {limit}" for limit in limits)
+
+
+def _plain(text: str) -> str:
+    one_line = " ".join("".join(character if character.isprintable() else " " for character in text).split())
+    return _MARKUP.sub(r"\\\g<0>", one_line)

@@ -1,5 +1,6 @@
 """Scoring as many candidates as a deadline allows."""
 
+import string
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,16 @@ from clinsim.runtime.pipeline import Scored
 
 # The work stops at this share of the budget. The rest covers sorting and the jitter of the last chunk.
 _USABLE_SHARE = 0.96
+_CHUNK_SHARE = 0.25  # of the time left, so that a chunk ends in time even at a quarter of the expected pace
+_STEP_MARGIN = 1.5  # the same room for a lone candidate would waste much of a slow model's budget
+_GROWTH = 8  # a chunk is at most this many times the work so far, in case a short start gave a wrong pace
 _LARGEST_CHUNK = 4096
+
+_SECONDS_PER_SCORE = 3e-8  # to gather and partition it
+_SECONDS_PER_HIT = 2e-6  # to sort one score and wrap it in a Hit
+
+_CHARACTERS_READ_PER_TOKEN = 20  # the featurizer reads no further
+_ENGLISH = (string.ascii_letters + " ").encode()
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,7 @@ class Ranking(Sequence[Hit]):
 
 
 def rank(chunks: Sequence[Scored], offered: int, top_k: int | None) -> Ranking:
+    """`chunks` hold the scores of the first candidates, in order."""
     scores = np.concatenate([chunk.scores for chunk in chunks]) if chunks else np.empty(0)
     contenders = np.arange(len(scores))
     if top_k is not None and 0 < top_k < len(scores):
@@ -51,35 +62,55 @@ def rank(chunks: Sequence[Scored], offered: int, top_k: int | None) -> Ranking:
     return Ranking(hits, len(scores), offered, sum(chunk.truncated for chunk in chunks))
 
 
+def ranking_seconds(count: int, top_k: int | None) -> float:
+    """A generous guess at what `rank` takes for this many scores."""
+    return _SECONDS_PER_SCORE * count + _SECONDS_PER_HIT * (count if top_k is None else min(count, top_k))
+
+
+def text_cost(text: str, max_length: int, other_tokens: float = 0) -> float:
+    """Roughly the tokens that a text costs, beside `other_tokens`. Tokenizing it to find out would spend the budget."""
+    raw = text[: _CHARACTERS_READ_PER_TOKEN * max_length].encode(errors="replace")
+    # English letters run several to a token. Digits, punctuation and other scripts break into about one each.
+    tokens = len(raw) / 5 + len(raw.translate(None, _ENGLISH)) / 2 + other_tokens + 3
+    kept = min(tokens, max_length)
+    # Attention grows with the square of the length. What is truncated is only tokenized.
+    return kept * (1 + kept / 512) + (tokens - kept) / 3
+
+
 def score_until(
     score_range: Callable[[int, int], Scored],
     cost_of: Callable[[int], float],
     count: int,
     started: float,
     budget_seconds: float,
-    ranking_seconds: Callable[[int], float],
+    top_k: int | None = None,
+    step: int = 1,
     clock: Callable[[], float] = time.perf_counter,
 ) -> list[Scored]:
-    """Scores candidates in order, in chunks sized by the pace of this very call.
+    """Scores candidates in order, in chunks sized by the pace of this very call, and leaves time to rank them.
 
-    A chunk is planned to take at most half of the time left, so it still ends in time if it runs at half the pace.
-    `ranking_seconds(n)` is the time kept back to build the ranking of n candidates.
+    Candidates are taken `step` at a time, and `cost_of(n)` is the relative cost of the step that starts at n.
+    The first step has no pace to go by, so it is taken whenever any time is left.
     """
     deadline = started + budget_seconds * _USABLE_SHARE
     chunks: list[Scored] = []
-    done, cost_done = 0, 0.0
-    began = clock()
+    done, cost_done, pace = 0, 0.0, 0.0  # the pace is in seconds for a unit of cost
+    began = now = clock()
     while done < count:
-        now = clock()
-        left = deadline - now - ranking_seconds(done)
-        # The first candidate sets the pace. Later chunks grow at most eightfold, in case it misled.
-        affordable = left * cost_done / max(now - began, 1e-9) if done else cost_of(0)
-        stop, cost = done + 1, cost_of(done)
-        if left <= 0 or cost > affordable:
+        stop, cost = min(done + step, count), cost_of(done)
+        kept_back = ranking_seconds(stop, top_k)
+        left = deadline - now - kept_back
+        if cost * pace * _STEP_MARGIN >= left:
             break
-        allowance = min(affordable / 2, 8 * cost_done)
-        while stop < min(count, done + _LARGEST_CHUNK) and cost + (more := cost_of(stop)) <= allowance:
-            stop, cost = stop + 1, cost + more
+        for place in range(stop, min(count, done + _LARGEST_CHUNK), step):
+            more = cost + cost_of(place)
+            seconds = more * pace + ranking_seconds(place + step, top_k) - kept_back
+            if more > _GROWTH * cost_done or seconds > _CHUNK_SHARE * left:
+                break
+            stop, cost = min(place + step, count), more
         chunks.append(score_range(done, stop))
+        before, now = now, clock()
         done, cost_done = stop, cost_done + cost
+        # The slower of the two: the text may have changed, and a small chunk gains less from batches and threads.
+        pace = max((now - began) / cost_done, (now - before) / cost)
     return chunks

@@ -3,22 +3,24 @@
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from clinsim.data.pairs import Pair, Scale
 from clinsim.errors import ClinsimError, TruncationWarning
 from clinsim.runtime.index import Index, read_index
-from clinsim.runtime.manifest import MODEL_FILE, read_manifest, verify_files
+from clinsim.runtime.manifest import MODEL_FILE, Manifest, read_manifest, verify_files
 from clinsim.runtime.pipeline import Pipeline, Scored
-from clinsim.runtime.ranking import Ranking, rank, score_until
+from clinsim.runtime.ranking import Ranking, rank, score_until, text_cost
 from clinsim.runtime.session import open_graph
 
-_SECONDS_PER_HIT = 2e-6  # to sort one score and wrap it in a Hit
-_INDEX_WINDOW = 8192
+_WINDOW = 4096  # sentences held as tokens at once
+_INDEX_STEP = 256  # a dot product is cheaper than planning for it, so indexed candidates are planned in blocks
 
 
 def load(bundle: str | os.PathLike[str], threads: int = 1, *, exact: bool = False) -> "Scorer":
@@ -30,18 +32,16 @@ class Scorer:
     """Safe to call from several threads: no call changes it."""
 
     def __init__(self, bundle: str | os.PathLike[str], threads: int = 1, *, exact: bool = False) -> None:
-        if threads < 1:
-            raise ClinsimError(f"threads must be 1 or more, not {threads}.")
+        if not isinstance(threads, Integral) or threads < 1:
+            raise ClinsimError(f"threads must be a whole number from 1, not {threads!r}.")
         folder = Path(bundle)
-        self._manifest = read_manifest(folder)
-        verify_files(self._manifest, folder)
-        self._pipeline = Pipeline(
-            self._manifest.featurizer.load(folder),
-            open_graph(folder / MODEL_FILE),
-            self._manifest.cosine,
-            batch_size=1 if exact else self._manifest.batch_size,
-            pool=ThreadPoolExecutor(threads) if threads > 1 else None,
-        )
+        try:
+            self._manifest = read_manifest(folder)
+            verify_files(self._manifest, folder)
+        except OSError as error:
+            raise ClinsimError(f"Cannot read {error.filename or folder}: {error.strerror}.") from None
+        self._identity = self._manifest.identity
+        self._pipeline = _open_pipeline(folder, self._manifest, threads, exact)
 
     @property
     def scale(self) -> Scale | None:
@@ -62,59 +62,55 @@ class Scorer:
         """One score for each pair, on the data's scale. Warns with a count if any pair was truncated."""
         scores, truncated = self.score_counted(pairs)
         if truncated:
-            limit = self._manifest.featurizer.max_length
-            message = f"{truncated} of {len(scores)} pairs were truncated to {limit} tokens."
+            message = f"{truncated} of {len(scores)} pairs were truncated to {self.max_length} tokens."
             warnings.warn(message, TruncationWarning, stacklevel=2)
         return scores
 
     def score_counted(self, pairs: Iterable[Sequence[str]]) -> Scored:
         """As `score`, but returns the count of truncated pairs in place of warning."""
-        return self._pipeline.score([_checked_pair(pair, place) for place, pair in enumerate(pairs)])
+        rows = _as_list(pairs, 'a list of pairs, such as [("first", "second")]')
+        return self._pipeline.score([_checked_pair(pair, place) for place, pair in enumerate(rows)])
 
     def rerank(
-        self, query: str, candidates: Sequence[str] | Index, top_k: int | None = None, budget_ms: float | None = None
+        self, query: str, candidates: Iterable[str] | Index, top_k: int | None = None, budget_ms: float | None = None
     ) -> Ranking:
         """Scores candidates in the order given until `budget_ms` runs out, and returns the best of those reached."""
         started = time.perf_counter()
         if not isinstance(query, str):
             raise ClinsimError(f"The query must be a string, not {type(query).__name__}.")
-        if top_k is not None and top_k < 0:
-            raise ClinsimError(f"top_k must be 0 or more, not {top_k}. Pass None for every scored candidate.")
-        if budget_ms is not None and not budget_ms > 0:
-            raise ClinsimError(f"budget_ms must be above 0, not {budget_ms}. Pass None for no deadline.")
-        if isinstance(candidates, Index):
-            self._check_own(candidates)
+        if top_k is not None and not (isinstance(top_k, Integral) and top_k >= 0):
+            raise ClinsimError(f"top_k must be a whole number from 0, not {top_k!r}. Pass None for every candidate.")
+        if budget_ms is not None and not (isinstance(budget_ms, Real) and budget_ms > 0):
+            raise ClinsimError(f"budget_ms must be a number above 0, not {budget_ms!r}. Pass None for no deadline.")
+        offered = self._own(candidates) if isinstance(candidates, Index) else _checked_candidates(candidates)
+        score_range, count = self._range_scorer(query, offered), len(offered)
+        if budget_ms is None:
+            chunks = [score_range(start, start + _WINDOW) for start in range(0, count, _WINDOW)]
         else:
-            candidates = _checked_candidates(candidates)
-        chunks = score_until(
-            self._range_scorer(query, candidates),
-            self._cost_model(query, candidates),
-            len(candidates),
-            started,
-            float("inf") if budget_ms is None else budget_ms / 1000,
-            lambda done: _SECONDS_PER_HIT * min(done, done if top_k is None else top_k),
-        )
-        return rank(chunks, len(candidates), top_k)
+            step = _INDEX_STEP if isinstance(offered, Index) else 1
+            cost_of = self._cost_model(query, offered)
+            chunks = score_until(score_range, cost_of, count, started, budget_ms / 1000, top_k, step)
+        return rank(chunks, count, top_k)
 
-    def index(self, candidates: Sequence[str]) -> Index:
+    def index(self, candidates: Iterable[str]) -> Index:
         """Encodes candidates once, so that `rerank` has only the query left to encode."""
         if not self.two_towers:
             raise ClinsimError("This model reads both sentences together, so it has no index. Pass texts to rerank.")
         texts = _checked_candidates(candidates)
         if not texts:
             raise ClinsimError("There are no candidates to index. Pass at least one.")
-        starts = range(0, len(texts), _INDEX_WINDOW)
-        vectors, cut = zip(*(self._pipeline.outputs(texts[at : at + _INDEX_WINDOW]) for at in starts), strict=True)
-        return Index(np.concatenate(vectors), np.concatenate(cut), self._manifest.identity)
+        starts = range(0, len(texts), _WINDOW)
+        vectors, cut = zip(*(self._pipeline.outputs(texts[at : at + _WINDOW]) for at in starts), strict=True)
+        return Index(np.concatenate(vectors), np.concatenate(cut), self._identity)
 
     def load_index(self, path: str | os.PathLike[str]) -> Index:
-        index = read_index(Path(path))
-        self._check_own(index)
-        return index
+        """Reads what `Index.save` wrote, unless another model made it."""
+        return self._own(read_index(Path(path)))
 
-    def _check_own(self, index: Index) -> None:
-        if index._model != self._manifest.identity:
+    def _own(self, index: Index) -> Index:
+        if index._model != self._identity:
             raise ClinsimError("This index was made by another model. Encode the candidates again with this one.")
+        return index
 
     def _range_scorer(self, query: str, candidates: list[str] | Index) -> Callable[[int, int], Scored]:
         pipeline, cosine = self._pipeline, self._pipeline.cosine
@@ -133,32 +129,53 @@ class Scorer:
         return score_range
 
     def _cost_model(self, query: str, candidates: list[str] | Index) -> Callable[[int], float]:
-        """A candidate's relative cost, in characters read: tokenizing it first would spend the budget."""
         if isinstance(candidates, Index):
             return lambda place: 1.0
-        fixed = 16 if self.two_towers else 16 + len(query)
-        most = 5 * self._manifest.featurizer.max_length
-        return lambda place: min(fixed + _reading_cost(candidates[place]), most)
+        limit = self.max_length
+        query_tokens = 0 if self.two_towers else text_cost(query, limit)
+        return lambda place: text_cost(candidates[place], limit, query_tokens)
 
 
-def _reading_cost(text: str) -> int:
-    # Other scripts break into a token or more for each character.
-    return len(text) if text.isascii() else 2 * len(text[:4096].encode(errors="replace")) - len(text[:4096])
+def _open_pipeline(folder: Path, manifest: Manifest, threads: int, exact: bool) -> Pipeline:
+    try:
+        featurizer, run = manifest.featurizer.load(folder), open_graph(folder / MODEL_FILE)
+    except Exception as error:  # the errors of ONNX Runtime and tokenizers share no narrower class
+        reason = str(error).strip().partition("\n")[0]
+        raise ClinsimError(
+            f"The files of {folder} are whole, but cannot be opened here ({reason}). "
+            "Upgrade onnxruntime and tokenizers to the versions that exported it."
+        ) from error
+    pool = ThreadPoolExecutor(threads) if threads > 1 else None
+    return Pipeline(featurizer, run, manifest.cosine, batch_size=1 if exact else manifest.batch_size, pool=pool)
 
 
-def _checked_pair(pair: Sequence[str], place: int) -> Pair:
-    if not isinstance(pair, str) and hasattr(pair, "__len__") and len(pair) == 2:
-        first, second = pair
-        if isinstance(first, str) and isinstance(second, str):
-            return first, second
+def _is_ordered(values: object) -> bool:
+    """A string would give its characters, a mapping its keys and a set any order: all without an error."""
+    return isinstance(values, Iterable) and not isinstance(values, (str, bytes, Mapping, Set))
+
+
+def _as_list(values: Any, expected: str) -> list[Any]:
+    if hasattr(values, "to_numpy"):  # a DataFrame iterates over its column names
+        values = np.asarray(values)
+    if isinstance(values, np.ndarray):
+        values = values.tolist()
+    if not _is_ordered(values):
+        raise ClinsimError(f"Pass {expected}, not a {type(values).__name__}.")
+    return list(values)
+
+
+def _checked_pair(pair: Any, place: int) -> Pair:
+    if isinstance(pair, (tuple, list)) or _is_ordered(pair):
+        match tuple(pair):
+            case str(first), str(second):
+                return first, second
     raise ClinsimError(f'Pair {place} is not two strings. Pass a list of pairs, such as [("first", "second")].')
 
 
-def _checked_candidates(candidates: Sequence[str]) -> list[str]:
-    if isinstance(candidates, str):
-        raise ClinsimError("The candidates are one string. Pass a list of strings.")
-    texts = list(candidates)
-    for place, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise ClinsimError(f"Candidate {place} is a {type(text).__name__}. Pass a list of strings.")
+def _checked_candidates(candidates: Iterable[str]) -> list[str]:
+    texts = _as_list(candidates, "the candidates as a list of strings")
+    # By kind first, since a loop over a long list would spend the budget.
+    if not all(issubclass(kind, str) for kind in set(map(type, texts))):
+        place = next(place for place, text in enumerate(texts) if not isinstance(text, str))
+        raise ClinsimError(f"Candidate {place} is a {type(texts[place]).__name__}. Pass a list of strings.")
     return texts

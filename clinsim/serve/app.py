@@ -21,7 +21,11 @@ def create_app(
 ) -> FastAPI:
     """`budget_ms` is the deadline of /v2/rerank, counted from a request's arrival. A request may shorten it."""
     gate = Gate(api_key, limits)
-    app = FastAPI(openapi_url=None)  # which also drops the docs pages, whose scripts come from a CDN
+    app = FastAPI(
+        openapi_url=None,  # which also drops the docs pages, whose scripts come from a CDN
+        # FastAPI's OpenTelemetry would follow the environment and send requests' details elsewhere.
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
 
     @app.exception_handler(Refusal)
     async def refuse(request: Request, error: Refusal) -> JSONResponse:
