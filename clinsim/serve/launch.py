@@ -27,7 +27,7 @@ def run_server(
     from clinsim.serve.app import create_app
 
     app = create_app(model, api_key=api_key, limits=limits, budget_ms=budget_ms)
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         if api_key is None and not ipaddress.ip_address(address).is_loopback:
             notice("Other machines can reach this address, and there is no API key. Set one in CLINSIM_API_KEY.")
@@ -36,7 +36,7 @@ def run_server(
         uvicorn.Server(uvicorn.Config(app, access_log=False, log_level="warning", ws="none")).run([listener])
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         # asyncio turns Nagle's delay off only on a socket that names its protocol. Left on, it adds 40 ms to a reply.
