@@ -77,7 +77,11 @@ def load_weights(auto_class: Any, folder: Path, may_lack: str | None = None) -> 
             f"The checkpoint {folder} lacks {len(missing)} weights, such as {missing[0]}, which would stay untrained. "
             "Check that it is complete and is the kind of model that this command takes."
         )
-    return model.float()
+    for weight in model.parameters():
+        # Weights converted from TensorFlow lie transposed in memory. The fused optimizer walks memory in order, so
+        # after a resume it would pair them with the wrong saved moments.
+        weight.data = weight.data.float().contiguous()
+    return model
 
 
 def load_featurizer(folder: Path, max_length: int) -> TokenFeaturizer:

@@ -14,6 +14,8 @@ from filelock import FileLock
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["HF_HUB_OFFLINE"] = "1"
 
+GUARDED_PATH = os.pathsep.join(filter(None, [str(Path(__file__).parent / "network_guard"), os.getenv("PYTHONPATH")]))
+
 _FAST = {"epochs": 2, "min_steps": 0, "learning_rate": 1e-3}
 _TEACHING = {"imitation": {"epochs": 2}, "scores": _FAST}
 TINY_SETTINGS = {
@@ -113,7 +115,10 @@ class Study:
 def _study(name, values, once, distill):
     def run(root):
         (root / "study.yaml").write_text(yaml.safe_dump(values))
-        done = distill("distill run --config study.yaml --out run >stdout 2>stderr", root, CLINSIM_STORE=root / "store")
+        # With an empty cache, the hub's own offline switch off, and any connection fatal.
+        guarded = {"HF_HOME": root / "empty", "HF_HUB_OFFLINE": 0, "PYTHONPATH": GUARDED_PATH}
+        line = "distill run --config study.yaml --out run >stdout 2>stderr"
+        done = distill(line, root, CLINSIM_STORE=root / "store", **guarded)
         assert done.returncode == 0, (root / "stderr").read_text()
 
     return Study(once(name, run))

@@ -36,12 +36,12 @@ class Scorer:
             raise ClinsimError(f"threads must be a whole number from 1, not {threads!r}.")
         folder = Path(bundle)
         try:
-            self._manifest = read_manifest(folder)
+            self._manifest: Manifest = read_manifest(folder)
             verify_files(self._manifest, folder)
         except OSError as error:
             raise ClinsimError(f"Cannot read {error.filename or folder}: {error.strerror}.") from None
-        self._identity = self._manifest.identity
-        self._pipeline = _open_pipeline(folder, self._manifest, threads, exact)
+        self._identity: str = self._manifest.identity
+        self._pipeline: Pipeline = _open_pipeline(folder, self._manifest, threads, exact)
 
     @property
     def scale(self) -> Scale | None:

@@ -1,0 +1,101 @@
+import dataclasses
+import shutil
+from pathlib import Path
+
+import pytest
+
+from clinsim import ClinsimError
+from distill import StudyConfig, run_study
+from distill.study.plan import plan_study
+from distill.study.run import check_study
+from tests.conftest import TINY_SETTINGS
+
+
+def keys(config, inputs=None):
+    return {step.title: step.key for step in plan_study(config, inputs or check_study(config)).steps}
+
+
+def retrained(before, after):
+    return [
+        title.split()[1].strip(",") for title in before if title.startswith("Train") and before[title] != after[title]
+    ]
+
+
+def test_test_labels_reach_no_step(tiny):
+    config = StudyConfig(**tiny)
+    inputs = check_study(config)
+    relabelled = dataclasses.replace(inputs.dataset.test, scores=inputs.dataset.test.scores[::-1])
+    assert keys(config) == keys(
+        config, dataclasses.replace(inputs, dataset=dataclasses.replace(inputs.dataset, test=relabelled))
+    )
+
+
+def test_a_change_retrains_exactly_what_it_touches(tiny, checkpoints, tmp_path):
+    def after(**changes):
+        return retrained(keys(StudyConfig(**tiny)), keys(StudyConfig(**tiny | changes)))
+
+    (tmp_path / "more.txt").write_text("Gait is steady.\n")
+    original = Path(tiny["data"]).read_text()
+    (tmp_path / "notes.tsv").write_text(original.replace("\t5.0\n", "\t4.9\n"))
+    assert after(budget_ms=50, seeds=3, device="cpu") == []
+    assert after(text=tmp_path / "more.txt") == ["bilstm", "tinybert"]
+    assert after(settings=TINY_SETTINGS | {"bilstm": TINY_SETTINGS["bilstm"] | {"hidden": 8}}) == [
+        "bilstm",
+        "bilstm-control",
+    ]
+    assert after(path={"clinicalbert": checkpoints["biobert"]}) == ["clinicalbert", "bilstm", "tinybert"]
+    assert len(after(data=tmp_path / "notes.tsv")) == 5
+
+
+def test_bad_settings_are_reported_together():
+    with pytest.raises(ClinsimError) as raised:
+        StudyConfig(effort="max", student="lstm", budgetms=3, seeds=0, settings={"bilstm": {"hiden": 1}})
+    for part in (
+        "5 things",
+        "'quick', 'standard' or 'full'",
+        "Choose from: bilstm, tinybert",
+        "Did you mean 'budget_ms'?",
+        "seeds is 0",
+        "Did you mean 'hidden'?",
+    ):
+        assert part in str(raised.value)
+
+
+def test_bad_inputs_are_reported_together_with_exit_2_and_nothing_touched(distill, models, own_store, tmp_path):
+    (tmp_path / "thesis").mkdir()
+    (tmp_path / "thesis" / "report.html").write_text("mine")
+    done = distill(
+        f"distill run --data no.csv --text no.txt --path tinybert=nowhere --out thesis --models {models} --offline",
+        tmp_path,
+    )
+    assert (done.returncode, done.stdout, own_store.exists()) == (2, "", False)
+    assert done.stderr.startswith("error: 4 things need fixing")
+    assert all(name in done.stderr for name in ("no.csv", "no.txt", "nowhere", "--out thesis"))
+    assert (tmp_path / "thesis" / "report.html").read_text() == "mine"
+
+
+def test_a_students_broken_checkpoint_shows_before_the_teacher_trains(tiny, checkpoints, own_store, tmp_path):
+    broken = shutil.copytree(checkpoints["tinybert"], tmp_path / "broken")
+    (broken / "pytorch_model.bin").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(ClinsimError, match="cannot be loaded"):
+        run_study(StudyConfig(**tiny, path={"tinybert": broken}, out=tmp_path / "run"))
+    assert not own_store.exists()
+
+
+def test_flags_override_the_config(tmp_path):
+    (tmp_path / "study.yaml").write_text(
+        "effort: full\nbudget-ms: 50\nscale: 0-4\nteacher: minilm\npath: {minilm: a, biobert: b}\n"
+    )
+    config = StudyConfig.from_file(tmp_path / "study.yaml", effort="quick", path={"minilm": "c"})
+    assert (config.effort, config.budget_ms, config.scale, config.teacher) == ("quick", 50, (0, 4), ("minilm",))
+    assert config.path == {"minilm": Path("c"), "biobert": Path("b")}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("a: [", "not valid YAML at line 1"), ("- a", "must be a mapping"), ("format: 2", "newer clinsim")],
+)
+def test_a_bad_config_file_names_its_fault(tmp_path, text, cause):
+    (tmp_path / "study.yaml").write_text(text)
+    with pytest.raises(ClinsimError, match=cause):
+        StudyConfig.from_file(tmp_path / "study.yaml")

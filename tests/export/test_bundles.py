@@ -1,0 +1,120 @@
+"""One contract for every family's bundles, including each fault that users of other tools have reported."""
+
+import dataclasses
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import clinsim
+from clinsim.data import sample_pairs
+from clinsim.runtime.manifest import Origin
+from clinsim.store import Store
+from clinsim.training.model import TorchModel
+from distill.families import load_trained
+from export.fp32 import export_bundle
+
+PAIRS = sample_pairs().texts[1::9]
+LONG = ("pain " * 2000, "fever " * 2000)
+MODELS = [("cross_study", name) for name in ("clinicalbert", "tinybert", "bilstm")] + [
+    ("towers_study", name) for name in ("minilm", "tinybert")
+]
+pytestmark = pytest.mark.filterwarnings("ignore::clinsim.TruncationWarning")
+
+
+class Ladder:
+    def __init__(self, study, name):
+        self.name = name
+        self.trained = load_trained(Store(study.store).folder(study.points[f"{name}-torch"]["trained_key"]))
+        self.float, self.int8 = (study.out / "bundles" / f"{name}-{variant}" for variant in ("onnx", "int8"))
+
+
+@pytest.fixture(params=MODELS, ids="-".join)
+def ladder(request):
+    return Ladder(request.getfixturevalue(request.param[0]), request.param[1])
+
+
+@pytest.mark.parametrize("batch_size", [1, 3, 100])
+def test_the_float_bundle_gives_the_models_absolute_scores_in_any_shape(ladder, batch_size):
+    pairs = [("pain " * words, "no fever") for words in (7, 128, 1, 40, 0)] + list(PAIRS)
+    exported = clinsim.load(ladder.float)._pipeline
+    expected = ladder.trained.pipeline(batch_size=1).score(pairs).scores
+    assert np.ptp(expected) > 0.02
+    for pad_to in (None, 128):
+        scores = dataclasses.replace(exported, batch_size=batch_size, pad_to=pad_to).score(pairs).scores
+        np.testing.assert_allclose(scores, expected, atol=1e-3, rtol=0)
+
+
+def test_padding_as_published_leaves_the_scores_alone(ladder):
+    padded, packed = (ladder.trained.pipeline(32, pad_to).score(PAIRS).scores for pad_to in (128, None))
+    np.testing.assert_allclose(padded, packed, atol=1e-4)
+
+
+def test_int8_weights_have_seven_bits_and_tables_are_quantized(ladder):
+    graph = onnx.load(ladder.int8 / "model.onnx").graph
+    arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    products = [node for node in graph.node if node.op_type in ("MatMulInteger", "QAttention", "DynamicQuantizeLSTM")]
+    weights = [
+        arrays[name] for node in products for name in node.input[1:3] if name in arrays and arrays[name].ndim > 1
+    ]
+    assert len(weights) >= 4
+    assert all(weight.dtype == np.int8 and np.abs(weight.astype(int)).max() <= 64 for weight in weights)
+    assert max(arrays.values(), key=np.size).dtype == np.int8
+    assert "ConvInteger" not in {node.op_type for node in graph.node}
+
+
+def test_int8_stays_near_the_float_scores(ladder):
+    np.testing.assert_allclose(
+        clinsim.load(ladder.int8).score(PAIRS), clinsim.load(ladder.float).score(PAIRS), atol=0.15
+    )
+
+
+def test_an_int8_score_hardly_depends_on_its_batch_mates(ladder):
+    model = clinsim.load(ladder.int8)
+    alone = np.array([model.score([pair])[0] for pair in PAIRS])
+    np.testing.assert_allclose(model.score(PAIRS), alone, atol=0.05)
+    np.testing.assert_allclose([model.score([pair, LONG])[0] for pair in PAIRS[:10]], alone[:10], atol=0.05)
+
+
+def test_the_graph_is_fused(ladder):
+    operators = Counter(node.op_type for node in onnx.load(ladder.float / "model.onnx").graph.node)
+    if ladder.name == "bilstm":
+        assert operators["LSTM"] == 2
+    else:
+        layers = ladder.trained.network.encoder.config.num_hidden_layers
+        assert (operators["Attention"], operators["BiasGelu"], operators["Softmax"]) == (layers, layers, 0)
+
+
+def test_casing_survives_export(bundles):
+    cased, uncased = (
+        clinsim.load(bundles[name]).score([("ALL", "pain"), ("all", "pain")])
+        for name in ("clinicalbert-onnx", "minilm-onnx")
+    )
+    assert cased[0] != cased[1]
+    assert uncased[0] == pytest.approx(uncased[1], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda forward, feeds: forward(**feeds | {"token_type_ids": feeds["token_type_ids"] * 0}),
+        lambda forward, feeds: forward(**feeds | {"attention_mask": feeds["attention_mask"] * 0 + 1}),
+        lambda forward, feeds: forward(**feeds) * 1.01,
+    ],
+    ids=["token types dropped", "padding not masked", "scale off"],
+)
+def test_an_unfaithful_graph_fails_the_export(cross_study, tmp_path, fault):
+    class Unfaithful(TorchModel):
+        def write_onnx(self, path, example):
+            forward = self.network.forward
+            self.network.forward = lambda **feeds: fault(forward, feeds)
+            graph = super().write_onnx(path, example)
+            del self.network.forward
+            return graph
+
+    model = Ladder(cross_study, "clinicalbert").trained
+    with pytest.raises(clinsim.ClinsimError, match="differs from the trained model"):
+        export_bundle(Unfaithful(model.network, model.featurizer, model.scale), Origin(label="x", family="x"), tmp_path)
+    assert not (tmp_path / "manifest.json").exists()
