@@ -8,6 +8,7 @@ from typing import Any
 import clinsim
 from clinsim.family import Trained
 from clinsim.runtime.manifest import MODEL_FILE, Manifest, Origin
+from clinsim.runtime.tokens import TokenSettings
 from export.bundle import open_draft, seal
 from export.parity import check_parity
 
@@ -56,6 +57,7 @@ def _fuse(path: Path, heads: int, width: int) -> None:
 def _write_transformers_files(folder: Path, config: dict[str, Any], manifest: Manifest) -> None:
     """What Optimum and AutoTokenizer need. The generic tokenizer class reads tokenizer.json exactly as we do."""
     tokens = manifest.featurizer
+    assert isinstance(tokens, TokenSettings)
     tokenizer = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": tokens.max_length,

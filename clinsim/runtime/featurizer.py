@@ -22,6 +22,10 @@ class Featurizer(Protocol):
     def settings(self) -> Any:
         """The member of `FeaturizerSettings` that rebuilds this featurizer from its saved files."""
 
+    @property
+    def table_bytes(self) -> int:
+        """Of the frozen vectors that it holds, which count towards a model's size."""
+
     def encode(self, texts: Sequence[Any]) -> list[Encoded]: ...
 
     def collate(self, rows: Sequence[Encoded], pad_to: int | None = None) -> Feeds: ...

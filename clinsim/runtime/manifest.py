@@ -3,15 +3,18 @@
 import json
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from clinsim.data.pairs import fingerprint
 from clinsim.errors import ClinsimError
 from clinsim.files import checksum
+from clinsim.runtime.pair_features import PairFeatureSettings
 from clinsim.runtime.pipeline import Cosine
-from clinsim.runtime.tokens import TOKENIZER_FILE, TokenSettings
+from clinsim.runtime.sentence_vectors import SentenceVectorSettings
+from clinsim.runtime.tokens import TokenSettings
+from clinsim.runtime.word_grid import WordGridSettings
 
 BUNDLE_FORMAT = 1
 MANIFEST_FILE = "manifest.json"
@@ -19,7 +22,9 @@ MODEL_FILE = "model.onnx"
 REFERENCE_FILE = "reference.json"
 CARD_FILE = "README.md"  # not checksummed: users may add to it
 
-FeaturizerSettings = TokenSettings
+FeaturizerSettings = Annotated[
+    TokenSettings | WordGridSettings | SentenceVectorSettings | PairFeatureSettings, Field(discriminator="kind")
+]
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _COPY_AGAIN = "Copy the whole folder again, or export the model again."
@@ -90,7 +95,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def verify_files(manifest: Manifest, folder: Path) -> None:
-    for name in sorted({MODEL_FILE, REFERENCE_FILE, TOKENIZER_FILE, *manifest.checksums}):
+    for name in sorted({MODEL_FILE, REFERENCE_FILE, *manifest.featurizer.files, *manifest.checksums}):
         path = folder / name
         if not path.is_file():
             raise ClinsimError(f"The bundle {folder} is incomplete: {name} is missing. {_COPY_AGAIN}")

@@ -26,11 +26,17 @@ class TokenSettings(BaseModel):
     pad_id: int
     token_types: bool
 
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (TOKENIZER_FILE,)
+
     def load(self, folder: Path) -> "TokenFeaturizer":
         return TokenFeaturizer(Tokenizer.from_file(str(folder / TOKENIZER_FILE)), self)
 
 
 class TokenFeaturizer:
+    table_bytes = 0
+
     def __init__(self, tokenizer: Tokenizer, settings: TokenSettings) -> None:
         # A checkpoint's tokenizer may carry its own padding and length limit, or none at all.
         tokenizer.no_padding()

@@ -78,7 +78,8 @@ class TorchModel:
 
     @property
     def megabytes(self) -> float:
-        return sum(tensor.nbytes for tensor in self.network.state_dict().values()) / 1e6
+        weights = sum(tensor.nbytes for tensor in self.network.state_dict().values())
+        return (weights + self.featurizer.table_bytes) / 1e6
 
     def tensors(self, rows: Sequence[Encoded]) -> dict[str, Tensor]:
         return {name: torch.from_numpy(array).to(self.device) for name, array in self.featurizer.collate(rows).items()}
@@ -104,7 +105,7 @@ class TorchModel:
     def write_onnx(self, path: Path, example: Feeds) -> Graph:
         output = "vector" if isinstance(self.network, Towers) else "logits"  # Optimum reads "logits"
         axes = {
-            name: {0: "batch", 1: "tokens"} if array.dtype.kind == "i" else {0: "batch"}
+            name: {0: "batch", 1: "tokens"} if array.dtype.kind == "i" or array.ndim > 2 else {0: "batch"}
             for name, array in example.items()
         }
         with warnings.catch_warnings():
