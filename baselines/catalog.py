@@ -29,3 +29,27 @@ CHECKPOINTS = {
 }
 
 PAPER_BERTS = ("biobert", "bluebert", "clinicalbert")
+
+_TOKEN_TABLE = (MINILM, "all-MiniLM-L6-v2 token table")
+
+VECTORS = {
+    "glove": Named("GloVe", "stanfordnlp/glove", *_TOKEN_TABLE),
+    "biosentvec": Named("BioSentVec", "", *_TOKEN_TABLE),  # not on the hub
+}
+GLOVE_FILE = "glove.6B.zip"
+BIOSENTVEC_URL = "https://ftp.ncbi.nlm.nih.gov/pub/lu/Suppl/BioSentVec/BioSentVec_PubMed_MIMICIII-bigram_d700.bin"
+
+
+@dataclass(frozen=True)
+class OnVectors:
+    """One of the paper's models that reads frozen vectors."""
+
+    vectors: str
+    label: str  # "{}" is the vectors' label
+
+
+VECTOR_MODELS = {
+    "cnn": OnVectors("glove", "CNN on {}"),
+    "biosentvec": OnVectors("biosentvec", "{}"),
+    "forest": OnVectors("glove", "Random forest on {}"),
+}

@@ -85,7 +85,9 @@ def fit_forest(settings: ForestSettings, fitting: Fitting) -> Forest:
         sizes = Counter(families)
         # One at a time: of two features that say the same, each looks needless until the other has gone.
         del kept[min((at for at, family in enumerate(families) if sizes[family] > 1), key=errors.__getitem__)]
-    chosen = candidates.model_copy(update={"features": tuple(names[column] for column in kept)})
+    features = tuple(names[column] for column in kept)
+    lexicon = settings.lexicon if "entity.terms" in features else ()  # else a bundle would carry it for nothing
+    chosen = candidates.model_copy(update={"features": features, "lexicon": lexicon})
     return Forest(grow(kept, settings.trees), PairFeaturizer(every.table, chosen), fitting.scale)
 
 

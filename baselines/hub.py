@@ -39,6 +39,11 @@ class Checkpoint:
     from_hub: bool
     pending: str | None = None  # the weights file, while it has yet to be downloaded
 
+    @property
+    def path(self) -> Path:
+        """What a family is given to start from."""
+        return self.folder
+
     @cached_property
     def config(self) -> dict[str, Any]:
         return read_json(self.folder / "config.json")
@@ -60,7 +65,7 @@ class Checkpoint:
     def downloaded(self) -> "Checkpoint":
         if self.pending is None:
             return self
-        _download(self.source, self.pending, self.folder.name)
+        download_file(self.source, self.pending, self.folder.name)
         return Checkpoint(self.source, self.folder, self.from_hub)
 
 
@@ -105,8 +110,8 @@ def locate(source: str, models: Path | None = None, offline: bool = False) -> Ch
     _require_complete(wanted, source)
     weights, *small = wanted
     for name in small:
-        _download(source, name, info.sha)
-    folder = _download(source, "config.json", info.sha).parent
+        download_file(source, name, info.sha)
+    folder = download_file(source, "config.json", info.sha).parent
     _remember_revision(folder)
     return Checkpoint(source, folder, True, None if (folder / weights).is_file() else weights)
 
@@ -123,7 +128,7 @@ def _from_cache(hub_id: str, cause: str) -> Checkpoint:
     raise UnavailableError(f"{hub_id} cannot be had: {cause}.")
 
 
-def _download(hub_id: str, name: str, revision: str | None) -> Path:
+def download_file(hub_id: str, name: str, revision: str | None) -> Path:
     # One file at a time: some repositories also hold a 1.3 GB TensorFlow copy.
     from huggingface_hub import hf_hub_download
 

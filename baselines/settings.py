@@ -24,7 +24,7 @@ class CnnSettings(Settings):
     character_width: PositiveInt = 16
     dense: tuple[PositiveInt, ...] = (128,)
     dropout: float = Field(0.5, ge=0, lt=1)
-    schedule: Schedule = Schedule(epochs=4, learning_rate=1e-3, batch_size=64, optimizer="adam", min_steps=300)
+    schedule: Schedule = Schedule(epochs=3, learning_rate=1e-3, batch_size=64, optimizer="adam", min_steps=200)
 
 
 class BioSentVecSettings(Settings):

@@ -84,6 +84,7 @@ class Point(Record):
     on_frontier: bool  # by dev Pearson
     bundle: str | None
     trained_key: str  # the store entry that holds the weights
+    members: list[str] = []  # the points that an ensemble averages; it has no weights of its own
     from_parent: Change | None = None
     from_teacher: Change | None = None  # students, against the same variant
     from_control: Change | None = None

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
-from baselines.catalog import CHECKPOINTS
+from baselines.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
 from clinsim.data import ReadOptions, Scale, parse_scale
 from clinsim.errors import ClinsimError
-from distill.presets import BASELINES, SECTIONS, STUDENTS, Effort, preset
+from distill.presets import BASELINES, SECTIONS, STUDENTS, TEACHERS, Effort, preset
 
 CONFIG_FORMAT = 1
 
@@ -120,7 +120,7 @@ def _faults(config: StudyConfig) -> Iterator[str]:
     for what, given, choices in (
         ("--student", config.student or (), (*STUDENTS, "all", "none")),
         ("--baseline", config.baseline, (*BASELINES, "all")),
-        ("--path name", config.path, tuple(CHECKPOINTS)),
+        ("--path name", config.path, (*CHECKPOINTS, *VECTORS, "lexicon")),
         ("settings section", config.settings, SECTIONS),
         (
             "model_seeds name",
@@ -137,6 +137,11 @@ def _faults(config: StudyConfig) -> Iterator[str]:
                 yield f"settings.{section}.teaching cannot be empty. The study trains a gold-only control by itself."
         except ValidationError as error:
             yield from _described(error, type(preset(section, config.effort)).model_fields, f"settings.{section}.")
+    for name in config.teacher:
+        if name in (*VECTOR_MODELS, *VECTORS, "ensemble"):
+            yield f"{name} cannot teach. Choose from: {', '.join(TEACHERS)}, a hub id or a folder."
+    if "ensemble" in baselines_of(config) and len({*config.teacher, *baselines_of(config)}) < 3:
+        yield "The ensemble needs at least two other models. Add --baseline NAME, or use --baseline all."
     if config.student and not config.teacher:
         yield "Students need a teacher. Add --teacher, or use --student none."
     if not config.teacher and not config.baseline:

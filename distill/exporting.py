@@ -37,6 +37,8 @@ def export_model(model: str, out: Path, activation: Activation | None, scale: Sc
 def _export_point(run: Path, point_id: str, folder: Path) -> None:
     results, store = read_results(run), Store()
     point = results.point(point_id)
+    if point.members:
+        raise ClinsimError(f"{point_id} has no bundle. Export its members and average: {', '.join(point.members)}.")
     floats = [
         run / one.bundle
         for one in results.points

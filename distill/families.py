@@ -4,9 +4,13 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from baselines.biosentvec import SentenceVectorNetwork, fit_biosentvec
+from baselines.cnn import Cnn, fit_cnn
+from baselines.forest import Forest, fit_forest
 from baselines.transformer import CrossEncoder, TransformerTowers, fit_cross_encoder, fit_towers
 from clinsim.family import Fitting, Trained
 from clinsim.training.model import DESCRIPTION_FILE, TorchModel
@@ -25,6 +29,7 @@ class Family:
     two_towers: bool
     published: tuple[int | None, int] | None = None  # Table 1's length and batch size, for the paper's models
     gains_from_gpu: bool = True
+    no_int8: str | None = None  # why that rung does not apply
 
 
 def _untaught(fit: Callable[[Any, Fitting], Trained]) -> Fit:
@@ -42,16 +47,42 @@ def _bilstm_flops(settings: Any, _: Mapping[str, Any]) -> float:
     return 3 * 16 * settings.hidden * (settings.token_width + settings.hidden)
 
 
+def _cnn_flops(settings: Any, _: Mapping[str, Any]) -> float:
+    return 2 * settings.filters * (300 + settings.character_width)
+
+
+def _biosentvec_flops(settings: Any, _: Mapping[str, Any]) -> float:
+    # Its work is for each pair, so it is spread over a usual pair's tokens. Small batches run far below the peak.
+    return 0.3 * sum(inputs * outputs for inputs, outputs in pairwise((1400, *settings.dense, 1)))
+
+
+def _forest_flops(settings: Any, _: Mapping[str, Any]) -> float:
+    return 5e5  # what a core could do in the time that Python spends on the features
+
+
 FAMILIES = {
     "cross-encoder": Family(_untaught(fit_cross_encoder), _transformer_flops, two_towers=False, published=(128, 32)),
     "towers": Family(_untaught(fit_towers), _transformer_flops, two_towers=True),
     "tinybert-cross-encoder": Family(partial(fit_tinybert, two_towers=False), _transformer_flops, two_towers=False),
     "tinybert-towers": Family(partial(fit_tinybert, two_towers=True), _transformer_flops, two_towers=True),
     "bilstm": Family(fit_bilstm, _bilstm_flops, two_towers=True),
+    "cnn": Family(_untaught(fit_cnn), _cnn_flops, two_towers=False, published=(170, 64)),
+    "biosentvec": Family(_untaught(fit_biosentvec), _biosentvec_flops, two_towers=False, published=(None, 16)),
+    "forest": Family(
+        _untaught(fit_forest),
+        _forest_flops,
+        two_towers=False,
+        gains_from_gpu=False,
+        no_int8="trees have no matrix products to quantize",
+    ),
 }
 
 _LOADERS: dict[str, Callable[[Path], Trained]] = {
-    network.kind: partial(TorchModel.load, build=network) for network in (CrossEncoder, TransformerTowers, BiLstm)
+    Forest.kind: Forest.load,
+    **{
+        network.kind: partial(TorchModel.load, build=network)
+        for network in (CrossEncoder, TransformerTowers, BiLstm, Cnn, SentenceVectorNetwork)
+    },
 }
 
 

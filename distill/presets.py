@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat, PositiveInt
 
 from baselines.catalog import PAPER_BERTS
-from baselines.settings import CrossEncoderSettings, TowersSettings
+from baselines.settings import BioSentVecSettings, CnnSettings, CrossEncoderSettings, ForestSettings, TowersSettings
 from clinsim.family import Settings
 from distill.students.settings import BiLstmSettings, TinyBertSettings, TransferSettings
 
@@ -14,7 +14,7 @@ Effort = Literal["quick", "standard", "full"]
 
 TEACHERS = (*PAPER_BERTS, "minilm")
 STUDENTS = ("bilstm", "tinybert")
-BASELINES = PAPER_BERTS
+BASELINES = ("cnn", "biosentvec", *PAPER_BERTS, "forest", "ensemble")
 
 
 class TimingSettings(Settings):
@@ -27,6 +27,9 @@ class TimingSettings(Settings):
 _STANDARD: dict[str, Settings] = {
     "cross-encoder": CrossEncoderSettings(),
     "towers": TowersSettings(),
+    "cnn": CnnSettings(),
+    "biosentvec": BioSentVecSettings(),
+    "forest": ForestSettings(),
     "bilstm": BiLstmSettings(),
     "tinybert": TinyBertSettings(),
     "transfer": TransferSettings(),
@@ -37,6 +40,9 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
     "quick": {
         "cross-encoder": {"schedule": {"epochs": 2, "min_steps": 50}},
         "towers": {"schedule": {"epochs": 2, "min_steps": 50}},
+        "cnn": {"schedule": {"epochs": 2, "min_steps": 100}},
+        "biosentvec": {"schedule": {"epochs": 4, "min_steps": 500}},
+        "forest": {"trees": 100},
         "bilstm": {"teaching": {"imitation": {"epochs": 3}, "scores": {"epochs": 3}}},
         "tinybert": {
             "control": {"epochs": 2, "min_steps": 50},
@@ -55,6 +61,9 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
     "full": {
         "cross-encoder": {"schedule": {"epochs": 6}},
         "towers": {"schedule": {"epochs": 4}},
+        "cnn": {"schedule": {"epochs": 6}},
+        "biosentvec": {"schedule": {"epochs": 20}},
+        "forest": {"trees": 500},
         "bilstm": {"control": {"epochs": 10}, "teaching": {"imitation": {"epochs": 8}}},
         "tinybert": {"control": {"epochs": 5}, "teaching": {"imitation": {"epochs": 2}, "scores": {"epochs": 3}}},
         "transfer": {

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from clinsim.data.scale import format_scale
+from clinsim.runtime.linked_file import VECTORS_VARIABLE
 from clinsim.runtime.manifest import CARD_FILE, Manifest
 
 # What Markdown would read as markup or turn into a link. No name starts a line, so list marks need no care.
@@ -27,6 +28,8 @@ The vocabulary is the public one of the checkpoint that the model started from. 
 No sentence of the training data is stored here: `reference.json` holds pairs from clinsim's built-in, model-written
 sample. Trained weights can still memorise text, so share this folder only as the training data's terms allow."""
 
+_LEXICON = "\n\n**`manifest.json` holds every term of the lexicon that this model was given.** Read it before sharing."
+
 
 def write_card(folder: Path, manifest: Manifest, figures: Mapping[str, str] | None = None) -> None:
     """`figures` maps what was measured to its value. A bundle that no study has measured has none."""
@@ -37,7 +40,8 @@ def write_card(folder: Path, manifest: Manifest, figures: Mapping[str, str] | No
         "Data": _data(manifest),
         "Metrics": _metrics(figures),
         "Limits": _limits(manifest),
-        "Privacy": _PRIVACY,
+        "Vectors": _linked_vectors(manifest),
+        "Privacy": _PRIVACY + (_LEXICON if getattr(manifest.featurizer, "lexicon", ()) else ""),
     }
     blocks = [
         f"# {_plain(manifest.origin.label)}",
@@ -79,6 +83,16 @@ def _data(manifest: Manifest) -> str:
     if origin.model_labelled:
         text += " That data is **model-labelled**: a language model, not a clinician, gave its scores."
     return text
+
+
+def _linked_vectors(manifest: Manifest) -> str:
+    linked = getattr(manifest.featurizer, "sent2vec", None)
+    if linked is None:
+        return ""
+    return (
+        f"This folder needs {_plain(Path(linked.path).name)}, which is too large to copy. `manifest.json` holds the "
+        f"path that it had in training. Where it lies elsewhere, set `{VECTORS_VARIABLE}` to its path."
+    )
 
 
 def _metrics(figures: Mapping[str, str] | None) -> str:

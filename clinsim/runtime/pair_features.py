@@ -34,7 +34,10 @@ class PairFeatureSettings(BaseModel):
 class PairFeaturizer:
     def __init__(self, table: WordTable, settings: PairFeatureSettings) -> None:
         # Imported here, so that no other bundle needs RapidFuzz.
-        from clinsim.runtime.similarities import FEATURES, Sentence
+        try:
+            from clinsim.runtime.similarities import FEATURES, Sentence
+        except ModuleNotFoundError:
+            raise ClinsimError("The forest's features need RapidFuzz. Run: pip install rapidfuzz") from None
 
         if unknown := sorted(set(settings.features) - FEATURES.keys()):
             raise ClinsimError(f"This clinsim has no feature {unknown[0]!r}. Upgrade to a newer clinsim.")

@@ -139,6 +139,8 @@ class Scorer:
 def _open_pipeline(folder: Path, manifest: Manifest, threads: int, exact: bool) -> Pipeline:
     try:
         featurizer, run = manifest.featurizer.load(folder), open_graph(folder / MODEL_FILE)
+    except ClinsimError:
+        raise
     except Exception as error:  # the errors of ONNX Runtime and tokenizers share no narrower class
         reason = str(error).strip().partition("\n")[0]
         raise ClinsimError(

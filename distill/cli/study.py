@@ -28,7 +28,9 @@ def study(
         _option("clinicalbert, biobert, bluebert, minilm, a hub id, a folder, or none.", "NAME", "clinicalbert"),
     ] = None,
     student: Annotated[list[str] | None, _option("bilstm, tinybert or none.", "NAME", "all")] = None,
-    baseline: Annotated[list[str] | None, _option("One of the paper's models, or all.", "NAME")] = None,
+    baseline: Annotated[
+        list[str] | None, _option("cnn, biosentvec, biobert, bluebert, clinicalbert, forest, ensemble or all.", "NAME")
+    ] = None,
     data: Annotated[
         str | None, _option("A file, a folder of splits, stsb, mqp or hf:ID.", "NAME|PATH", "sample")
     ] = None,
@@ -38,7 +40,9 @@ def study(
     candidates: Annotated[int | None, _option("Candidates to rerank within the budget.", "N", "100")] = None,
     text: Annotated[list[str] | None, _option("Unlabelled sentences, one a line, for the students.", "FILE")] = None,
     stand_in: Annotated[bool | None, _option("Swap a checkpoint that cannot be had for a public one.")] = None,
-    path: Annotated[list[str] | None, _option("Your copy of a named checkpoint.", "NAME=PATH")] = None,
+    path: Annotated[
+        list[str] | None, _option("Your copy of a named checkpoint, glove, biosentvec, or a lexicon.", "NAME=PATH")
+    ] = None,
     device: Annotated[str | None, _option("Where to train: auto, cpu, cuda, cuda:N or mps.", "NAME", "auto")] = None,
     config: Annotated[Path | None, _option("A study in YAML. Flags override it.", "FILE")] = None,
     out: Annotated[Path | None, _option("The run folder.", "DIR", "runs/DATA-TEACHER-EFFORT")] = None,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from baselines.hub import Checkpoint
+from baselines.vector_files import VectorFile
 from clinsim.data import Dataset
 from clinsim.timing.machine import usable_cores
 from distill.families import FAMILIES
@@ -14,10 +15,12 @@ from distill.study.ladder import Export, Predict, Quantize
 from distill.study.plan import Series
 from distill.study.step import Step
 from distill.study.training import LabelShard, MakeTokenTable, Train
+from distill.study.vectors import MakeWordTable
 
 _SHARE_OF_PEAK = 0.6  # what whole models reach of a bare matrix product's pace
 _TRAINING_COST = 4.2  # in forward passes: the backward pass, dropout, padding and the optimizer
 _CHARACTERS_PER_TOKEN = 4.2
+_READING_VECTORS_SECONDS = 30  # for a file of GloVe's size
 _RERANK_SEARCH_BUDGETS = 45  # two or three trials of 20 queries
 
 
@@ -45,7 +48,8 @@ class Estimator:
     def seconds(self, step: Step) -> float:
         match step:
             case Train():
-                return 1 + self._training_flops(step) / self._device
+                pace = self._device if FAMILIES[step.family].gains_from_gpu else self._cpu
+                return 1 + self._training_flops(step) / pace
             case LabelShard(teacher=(teacher, *_)):
                 sentences, pairs = step.transfer.planned_size()
                 count = sentences / 2 if FAMILIES[teacher.family].two_towers else pairs
@@ -58,6 +62,8 @@ class Estimator:
             case MakeTokenTable(checkpoint=checkpoint):
                 flops = FAMILIES["towers"].token_flops(None, checkpoint.config)
                 return 1 + 3 * checkpoint.config.get("vocab_size", 30_000) * flops / self._cpu
+            case MakeWordTable(source=VectorFile()):
+                return _READING_VECTORS_SECONDS
         return 2
 
     def _training_flops(self, step: Train) -> float:
@@ -85,8 +91,9 @@ class Estimator:
             pair = self._pair_flops(model.seeds[0]) / one_core
             one_round = max(settings.round_seconds, settings.fewest_pairs * pair)
             total += (2.6 * settings.rounds + 3) * one_round  # three rungs, and the search for a batch size
-            if "as-published" in model.rungs:
-                total += settings.rounds * 32 * pair * 128 / self._pair_tokens
+            if "as-published" in model.rungs and (published := FAMILIES[model.seeds[0].family].published):
+                length, batch = published
+                total += settings.rounds * batch * pair * (length or self._pair_tokens) / self._pair_tokens
         return total
 
 

@@ -23,7 +23,8 @@ def fetch_study(config: StudyConfig, folder: Path, command: Sequence[str] | None
         checkpoint = start.checkpoint.downloaded()
         target = fetched_folder(folder, checkpoint.source)
         if not checkpoint.from_hub:
-            notice(f"{start.label} is a folder of yours, and is not copied. Carry it along.")
+            what = "folder" if checkpoint.path.is_dir() else "file"
+            notice(f"{start.label} is a {what} of yours, and is not copied. Carry it along.")
         elif not target.is_dir():
             with replacing(target) as draft:
                 for name in checkpoint.files:

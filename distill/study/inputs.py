@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from baselines.catalog import CHECKPOINTS
+from baselines.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
 from baselines.hub import Checkpoint, UnavailableError, from_folder, locate
+from baselines.vector_files import own_vectors, published_vectors
 from clinsim.data import Dataset, load_dataset, read_sentences, sentence_key
 from clinsim.errors import ClinsimError
 from distill.config import StudyConfig, baselines_of, raise_together, read_options_of, students_of
 from distill.presets import TEACHERS
 
+_NAMED = CHECKPOINTS | VECTORS
 _STUDENT_STARTS = {"bilstm": "minilm", "tinybert": "tinybert"}
 _DATA_FLAGS = ("data", "columns", "scale", "encoding", "group_by", "skip_bad_rows", "models", "offline")
 
@@ -31,6 +33,7 @@ class Inputs:
     dataset: Dataset
     text: tuple[str, ...]
     starts: dict[str, Start]
+    lexicon: tuple[str, ...] = ()  # the user's clinical terms, for the forest
 
     @property
     def held_out(self) -> frozenset[str]:
@@ -59,6 +62,10 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
     for file in config.text:
         with collecting(faults):
             text += read_sentences(Path(file), config.encoding)
+    lexicon: list[str] = []
+    if "lexicon" in config.path and "forest" in baselines_of(config):
+        with collecting(faults):
+            lexicon += read_sentences(config.path["lexicon"].expanduser(), config.encoding)
     if config.models and not config.models.is_dir():
         faults.append(f"--models {config.models} is not a folder. Make it with `distill fetch --to {config.models}`.")
 
@@ -66,7 +73,7 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
     raise_together(faults)
 
     assert dataset is not None
-    inputs = Inputs(dataset, tuple(text), starts)
+    inputs = Inputs(dataset, tuple(text), starts, tuple(lexicon))
     if students_of(config) and len({*map(sentence_key, (*dataset.train.sentences(), *text)), ""} - inputs.held_out) < 3:
         raise ClinsimError(
             "Every training sentence also occurs in dev or test, which leaves nothing for the students' transfer set. "
@@ -77,9 +84,12 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
 
 def find_starts(config: StudyConfig, command: Sequence[str] | None, faults: list[str]) -> dict[str, Start]:
     starts, missing = {}, {}
-    for name in dict.fromkeys(
-        [*config.teacher, *baselines_of(config), *(_STUDENT_STARTS[name] for name in students_of(config))]
-    ):
+    baselines = [
+        VECTOR_MODELS[name].vectors if name in VECTOR_MODELS else name
+        for name in baselines_of(config)
+        if name != "ensemble"
+    ]
+    for name in dict.fromkeys([*config.teacher, *baselines, *(_STUDENT_STARTS[name] for name in students_of(config))]):
         with collecting(faults):
             try:
                 starts[name] = _resolve(name, config)
@@ -91,15 +101,18 @@ def find_starts(config: StudyConfig, command: Sequence[str] | None, faults: list
 
 
 def _resolve(name: str, config: StudyConfig) -> Start:
-    named = CHECKPOINTS.get(name)
+    named = _NAMED.get(name)
     if named is None:
         checkpoint = locate(name, config.models, config.offline)
         return Start(checkpoint, checkpoint.source)
     if name in config.path:
-        checkpoint = from_folder(config.path[name].expanduser())
+        own = config.path[name].expanduser()
+        checkpoint = own_vectors(name, own) if name in VECTORS else from_folder(own)
         # The folder is named because nothing proves that it holds the published weights.
         return Start(checkpoint, f"{named.title} (from {checkpoint.source})")
     try:
+        if name in VECTORS:
+            return Start(published_vectors(name, config.models, config.offline), named.title)
         return Start(locate(named.hub_id, config.models, config.offline), named.title)
     except UnavailableError:
         if not (config.stand_in and named.stand_in):
@@ -113,7 +126,7 @@ def _resolve(name: str, config: StudyConfig) -> Start:
 
 def _ways_out(missing: dict[str, str], config: StudyConfig, command: Sequence[str] | None) -> str:
     lines = list(dict.fromkeys(missing.values()))
-    named = [name for name in missing if name in CHECKPOINTS]
+    named = [name for name in missing if name in _NAMED]
     if len(named) < len(missing):
         lines.append(f"A teacher is one of {', '.join(TEACHERS)}, a hub id or a folder. Check its spelling.")
     if not named:
@@ -132,7 +145,7 @@ def _ways_out(missing: dict[str, str], config: StudyConfig, command: Sequence[st
         ]
     lines += [
         "  This study with your own copies:",
-        "    " + " ".join([same, *(f"--path {name}=DIR" for name in named)]),
+        "    " + " ".join([same, *(f"--path {name}={'FILE' if name in VECTORS else 'DIR'}" for name in named)]),
     ]
     return "\n".join(lines)
 

@@ -5,18 +5,20 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from baselines.catalog import CHECKPOINTS, PAPER_BERTS
+from baselines.catalog import CHECKPOINTS, PAPER_BERTS, VECTOR_MODELS
 from baselines.hub import Checkpoint
+from baselines.vector_files import VectorFile
 from clinsim.family import Settings
 from clinsim.results import Role, Variant
 from clinsim.runtime.manifest import Origin
 from distill.config import StudyConfig, baselines_of, settings_of, students_of
 from distill.families import FAMILIES
-from distill.presets import STUDENTS
+from distill.presets import BASELINES, STUDENTS
 from distill.study.inputs import Inputs, Start
 from distill.study.ladder import Export, Predict, Quantize
 from distill.study.step import Step, in_order
 from distill.study.training import Label, LabelShard, MakeTokenTable, MakeTransferSet, Train
+from distill.study.vectors import starting_vectors
 
 _SENTENCES_IN_SHARD, _PAIRS_IN_SHARD = 40_000, 4_000
 
@@ -47,21 +49,23 @@ class Plan:
 
 def plan_study(config: StudyConfig, inputs: Inputs) -> Plan:
     planner = _Planner(config, inputs)
+    # The cheap models go first, so that a fault deep in a vector file shows before hours of BERT.
+    cheap = [planner.vector_model(name) for name in baselines_of(config) if name in VECTOR_MODELS]
     pretrained = list(planner.pretrained_models())
     teachers = [series for series in pretrained if series.role == "teacher"]
     students = [series for name in students_of(config) for series in planner.student_and_control(name, teachers)]
-    return Plan((*pretrained, *students), tuple(planner.notes))
+    return Plan((*cheap, *pretrained, *students), tuple(planner.notes))
 
 
 class _Planner:
     def __init__(self, config: StudyConfig, inputs: Inputs) -> None:
         self.config, self.inputs, self.data = config, inputs, inputs.dataset
         self.notes: list[str] = []
-        self._names = {*STUDENTS, *CHECKPOINTS}
+        self._names = {*STUDENTS, *CHECKPOINTS, *BASELINES}
 
     def pretrained_models(self) -> Iterator[Series]:
         """Teachers first, so that one which shares its stand-in with a baseline keeps its name."""
-        config, baselines = self.config, baselines_of(self.config)
+        config, baselines = self.config, [name for name in baselines_of(self.config) if name in PAPER_BERTS]
         sharing: dict[str, list[str]] = {}
         for name in dict.fromkeys([*config.teacher, *baselines]):
             sharing.setdefault(self.inputs.starts[name].stand_in or f"own:{name}", []).append(name)
@@ -79,6 +83,19 @@ class _Planner:
             yield self._series(
                 model, model, start, "teacher" if name in config.teacher else "baseline", seeds, name in PAPER_BERTS
             )
+
+    def vector_model(self, name: str) -> Series:
+        found = self.inputs.starts[VECTOR_MODELS[name].vectors]
+        start = Start(found.checkpoint, VECTOR_MODELS[name].label.format(found.label), found.stand_in)
+        settings = settings_of(self.config, name)
+        if name == "forest":
+            settings = settings.model_copy(update={"lexicon": (*settings.lexicon, *self.inputs.lexicon)})
+            self.notes.append("The paper does not list the forest's features, so ours are a reconstruction.")
+        vectors = starting_vectors(found.checkpoint)
+        if isinstance(vectors, VectorFile):
+            self.notes.append(f"{start.label} reads that file where it lies, and its sizes do not count the file.")
+        seeds = self._train(name, name, settings, self.config.model_seeds.get(name, self.config.seeds), vectors)
+        return self._series(name, name, start, "baseline", seeds, published=FAMILIES[name].published is not None)
 
     def student_and_control(self, name: str, teachers: list[Series]) -> tuple[Series, Series]:
         settings = settings_of(self.config, name)
@@ -181,6 +198,10 @@ class _Planner:
         in_torch = predictions("torch", seeds)
         # Padding is masked, so the published way of running the weights gives the same scores, only slower.
         rungs: dict[Variant, tuple[Predict, ...]] = {"as-published": in_torch} if published else {}
-        rungs |= {"torch": in_torch, "onnx": predictions("onnx", floats), "int8": predictions("int8", int8)}
+        rungs |= {"torch": in_torch, "onnx": predictions("onnx", floats)}
+        if reason := FAMILIES[seeds[0].family].no_int8:
+            self.notes.append(f"{start.label} has no int8 rung: {reason}.")
+        else:
+            rungs["int8"] = predictions("int8", int8)
         teacher = "+".join(teacher.model for teacher in teachers) or None
         return Series(name, model, start.label, role, teacher, start.stand_in, seeds, rungs)

@@ -8,13 +8,15 @@ from pathlib import Path
 import clinsim
 from baselines.hub import Checkpoint
 from baselines.pretrained import load_encoder, load_featurizer
+from baselines.vector_files import VectorFile
 from clinsim.errors import ClinsimError
 from clinsim.progress import duration, notice
 from clinsim.results import DataSummary, Failure, Results
 from clinsim.store import Store
 from clinsim.timing.machine import describe_machine
 from clinsim.training.device import choose_device
-from distill.config import StudyConfig, raise_together, settings_of
+from distill.config import StudyConfig, baselines_of, raise_together, settings_of
+from distill.study.ensemble import measure_ensemble
 from distill.study.estimate import Estimator
 from distill.study.folder import write_run
 from distill.study.inputs import Inputs, collecting
@@ -22,6 +24,7 @@ from distill.study.plan import plan_study
 from distill.study.records import Measured, choose_bundle, compared_points, measure_rungs
 from distill.study.step import StepError, in_order, is_done, run_step
 from distill.study.timing import finished_rungs, timing_step
+from export.int8 import NothingToQuantizeError
 
 
 class Runner:
@@ -29,7 +32,7 @@ class Runner:
         self.config, self.inputs, self.store = config, inputs, Store()
         self.device = choose_device(config.device)
         self.plan = plan_study(config, inputs)
-        self.steps = self.plan.steps
+        self.steps, self.notes = self.plan.steps, list(self.plan.notes)
         self.pending = [step for step in self.steps if not is_done(step, self.store)]
         estimator = Estimator(inputs.dataset, self.device)
         self.seconds = {step.key: estimator.seconds(step) for step in self.steps}
@@ -61,7 +64,9 @@ class Runner:
             value.folder for step in self.pending for value in vars(step).values() if isinstance(value, Checkpoint)
         }
         faults: list[str] = []
-        for start in {start.checkpoint.folder: start for start in self.inputs.starts.values()}.values():
+        # Vector files were checked when they were found.
+        starts = [start for start in self.inputs.starts.values() if not isinstance(start.checkpoint, VectorFile)]
+        for start in {start.checkpoint.folder: start for start in starts}.values():
             if start.checkpoint.folder in needed and not start.checkpoint.pending:
                 with collecting(faults):
                     load_featurizer(start.checkpoint.folder, max_length=128)
@@ -87,12 +92,16 @@ class Runner:
                 except StepError as error:
                     raise ClinsimError(f"{error} The trained models are kept in the store.") from error
             measured = measure_rungs(rungs, timing.speeds(self.store), dataset, self.config, self.store)
+        if "ensemble" in baselines_of(self.config):
+            ensemble, notes = measure_ensemble(measured, dataset, self.config.show_text)
+            measured += ensemble
+            self.notes += notes
         results = self._results(measured, reasons)
         write_run(results, measured, out)
         return results
 
     def _run_steps(self) -> dict[str, str | None]:
-        """The reason for each step that failed, and None for each that lacked an input."""
+        """The reason for each step that failed, and None for each that lacked an input or does not apply."""
         reasons: dict[str, str | None] = {}
         expected = spent = 0.0
         for place, step in enumerate(self.steps):
@@ -111,8 +120,12 @@ class Runner:
                 run_step(step, self.store, self.device)
                 expected, spent = expected + self.seconds[step.key], spent + time.monotonic() - started
             except StepError as error:
-                reasons[step.key] = str(error)
-                notice(f"  failed: {error}")
+                if isinstance(error.__cause__, NothingToQuantizeError):
+                    reasons[step.key] = None
+                    self.notes.append(f"{step.title} was left out. {error}")
+                else:
+                    reasons[step.key] = str(error)
+                    notice(f"  failed: {error}")
         return reasons
 
     def _failures(self, reasons: dict[str, str | None]) -> Iterator[Failure]:
@@ -145,7 +158,7 @@ class Runner:
             best_fitting=best_fitting,
             points=compared_points(measured, dataset),
             failures=list(self._failures(reasons)),
-            notes=[*self.plan.notes, *(f"{label} truncated {count} test pairs." for label, count in truncated.items())],
+            notes=[*self.notes, *(f"{label} truncated {count} test pairs." for label, count in truncated.items())],
         )
 
 

@@ -1,0 +1,30 @@
+"""The steps that turn a file of vectors, or its stand-in, into what a baseline starts from."""
+
+from dataclasses import dataclass
+
+from baselines.hub import Checkpoint
+from baselines.vector_files import VectorFile
+from baselines.word_table import table_from_tokens, table_from_vectors
+from distill.study.step import Context, Step
+from distill.study.training import MakeTokenTable
+
+
+@dataclass(frozen=True, eq=False)
+class MakeWordTable(Step):
+    kind = "word-table"
+
+    source: VectorFile | MakeTokenTable
+
+    def run(self, context: Context) -> None:
+        if isinstance(self.source, VectorFile):
+            table_from_vectors(self.source.path, context.out)
+        else:
+            table_from_tokens(context.folder(self.source), context.out)
+
+
+def starting_vectors(found: Checkpoint) -> VectorFile | MakeWordTable:
+    if not isinstance(found, VectorFile):
+        return MakeWordTable(
+            MakeTokenTable(found, title="Make the token table"), title="Make the stand-in's word table"
+        )
+    return found if found.linked else MakeWordTable(found, title="Read the word vectors")

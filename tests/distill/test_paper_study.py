@@ -1,0 +1,158 @@
+"""The two configs of the paper, run whole at small size on files in ClinicalSTS's layout."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from clinsim import ClinsimError
+from clinsim.data import sample_pairs
+from clinsim.results import read_results
+from distill.config import StudyConfig
+from distill.study.plan import plan_study
+from distill.study.run import check_study, run_study
+from tests.vector_lookalikes import sample_words, write_glove_zip, write_sent2vec
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+LADDER = ["as-published", "torch", "onnx", "int8"]
+PAPER = dict.fromkeys(["cnn", "biosentvec", "biobert", "bluebert", "clinicalbert", "ensemble"], LADDER) | {
+    "forest": ["torch", "onnx"]
+}
+STUDENTS = dict.fromkeys(["bilstm", "bilstm-control", "tinybert", "tinybert-control"], LADDER[1:])
+
+
+def write_clinical_sts(folder):
+    folder.mkdir()
+    pairs = sample_pairs()
+    rows = [(*pair, str(score)) for pair, score in zip(pairs.texts, pairs.scores, strict=True)]
+    for name, lines in (
+        ("train", rows[0::8]),
+        ("test", [row[:2] for row in rows[3::24]]),
+        ("test.gs.sim", [row[2:] for row in rows[3::24]]),
+    ):
+        (folder / f"clinicalSTS2019.{name}.txt").write_text("\n".join(map("\t".join, lines)))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def runs(once, tiny):
+    def run_both(root):
+        (root / "terms.txt").write_text("foot drop\n")
+        small = {"cnn": {"filters": 32}, "biosentvec": {"dense": [16]}, "forest": {"trees": 5}}
+        overrides = tiny | {
+            "data": write_clinical_sts(root / "clinicalsts"),
+            "path": {
+                "glove": write_glove_zip(root / "glove.6B.zip"),
+                "biosentvec": write_sent2vec(root / "bio.bin", sample_words()),
+                "lexicon": root / "terms.txt",
+            },
+            "seeds": 1,
+            "model_seeds": {"forest": 2},
+            "settings": tiny["settings"] | small,
+        }
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CLINSIM_STORE", str(root / "store"))
+            for name in ("paper", "paper-compressed"):
+                run_study(StudyConfig.from_file(CONFIGS / f"{name}.yaml", **overrides, out=root / name))
+
+    return once("paper", run_both)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("paper", PAPER), ("paper-compressed", PAPER | STUDENTS)])
+def test_every_model_reaches_every_rung_that_applies(runs, name, expected):
+    assert yaml.safe_load((CONFIGS / f"{name}.yaml").read_text())["seeds"] == 10
+    results = read_results(runs / name)
+    assert results.failures == []
+    assert {point.id for point in results.points} == {f"{s}-{rung}" for s, rungs in expected.items() for rung in rungs}
+    assert any("forest" in note and "no int8 rung" in note for note in results.notes)
+    assert results.point("forest-onnx").seeds == [0, 1]
+    assert not any(point.stand_in for point in results.points)
+
+
+def test_the_ensemble_is_the_mean_of_the_four_best_on_dev_at_their_summed_cost(runs):
+    results = read_results(runs / "paper-compressed")
+    ensemble = results.point("ensemble-torch")
+    singles = [p for p in results.points if p.variant == "torch" and p.role in ("baseline", "teacher")]
+    best = sorted(singles, key=lambda point: -point.dev.pearson)[:4]
+    assert (ensemble.role, ensemble.bundle, ensemble.members) == ("ensemble", None, [point.id for point in best])
+    assert 1 / ensemble.pairs_in_budget == pytest.approx(sum(1 / point.pairs_in_budget for point in best))
+    assert ensemble.size_mb == pytest.approx(sum(point.size_mb for point in best))
+    for row in csv.DictReader((runs / "paper-compressed" / "predictions.csv").read_text().splitlines()):
+        mean = np.mean([float(row[f"{point.id}@0"]) for point in best])
+        assert float(row["ensemble-torch@0"]) == pytest.approx(mean, abs=1e-5)
+
+
+def test_the_forest_keeps_13_features_from_five_families_and_declares_a_lexicon(runs):
+    bundle = runs / "paper" / "bundles" / "forest-onnx"
+    featurizer = json.loads((bundle / "manifest.json").read_text())["featurizer"]
+    assert len(featurizer["features"]) == 13
+    families = {name.partition(".")[0] for name in featurizer["features"]}
+    assert families == {"token", "character", "sequence", "semantic", "entity"}
+    used = "entity.terms" in featurizer["features"]
+    assert featurizer["lexicon"] == ["foot drop"] * used
+    assert ("lexicon" in (bundle / "README.md").read_text()) == used
+
+
+def test_biosentvec_is_referred_to_and_not_copied(runs):
+    bundle = runs / "paper" / "bundles" / "biosentvec-int8"
+    assert json.loads((bundle / "manifest.json").read_text())["featurizer"]["sent2vec"]["path"] == str(runs / "bio.bin")
+    assert {path.name for path in bundle.iterdir()} == {"manifest.json", "model.onnx", "reference.json", "README.md"}
+    assert "CLINSIM_VECTORS" in (bundle / "README.md").read_text()
+
+
+def test_the_bundles_score_without_a_training_library(runs):
+    script = """
+import sys, clinsim
+for bundle in sys.argv[1:]:
+    assert 0 <= clinsim.load(bundle).score([("No chest pain.", "Denies chest pain.")])[0] <= 5
+print(sorted({"torch", "sklearn", "scipy", "onnx", "transformers"} & sys.modules.keys()))
+"""
+    bundles = [runs / "paper" / "bundles" / name for name in ("cnn-int8", "biosentvec-int8", "forest-onnx")]
+    assert subprocess.check_output([sys.executable, "-c", script, *bundles], text=True) == "[]\n"
+
+
+@pytest.fixture
+def without_vectors(tiny, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    return tiny | {"teacher": "none", "baseline": ["cnn", "biosentvec", "forest"]}
+
+
+def test_missing_vectors_stop_the_run_with_the_ways_out(without_vectors):
+    with pytest.raises(ClinsimError) as raised:
+        check_study(StudyConfig(**without_vectors), ["distill", "run"])
+    assert "never downloaded" in str(raised.value)
+    assert "distill run --stand-in" in str(raised.value)
+    assert "distill run --path glove=FILE --path biosentvec=FILE" in str(raised.value)
+
+
+def test_stand_ins_are_named_and_share_one_table(without_vectors):
+    config = StudyConfig(**without_vectors, stand_in=True)
+    plan = plan_study(config, check_study(config))
+    assert [series.label for series in plan.series] == [
+        "CNN on all-MiniLM-L6-v2 token table (stand-in for GloVe)",
+        "all-MiniLM-L6-v2 token table (stand-in for BioSentVec)",
+        "Random forest on all-MiniLM-L6-v2 token table (stand-in for GloVe)",
+    ]
+    assert [step.kind for step in plan.steps if "table" in step.kind] == ["token-table", "word-table"]
+
+
+def test_a_changed_vector_file_changes_every_key(without_vectors, tmp_path):
+    def keys(seed):
+        path = {
+            "glove": write_glove_zip(tmp_path / "glove.zip", widths=[8 + seed]),
+            "biosentvec": write_sent2vec(tmp_path / "bio.bin", ["pain"], seed=seed),
+        }
+        config = StudyConfig(**without_vectors, path=path)
+        return {step.key for step in plan_study(config, check_study(config)).steps}
+
+    assert keys(0).isdisjoint(keys(1))
+
+
+def test_an_ensemble_of_one_is_refused():
+    with pytest.raises(ClinsimError, match="at least two other models"):
+        StudyConfig(baseline="ensemble")
