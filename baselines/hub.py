@@ -57,6 +57,10 @@ class Checkpoint:
     def files(self) -> list[str]:
         return _wanted([name for name in (*_WEIGHTS, *_SMALL_FILES) if (self.folder / name).is_file()])
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum((self.folder / name).stat().st_size for name in self.files if name in _WEIGHTS)
+
     @cached_property
     def identity(self) -> str:
         """By content, so that a moved checkpoint keeps its steps and a changed one does not."""

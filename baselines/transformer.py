@@ -29,9 +29,9 @@ def transformer_graph(config: Any, cross_encoder: bool) -> Graph:
 class CrossEncoder(Network):
     kind = "cross-encoder"
 
-    def __init__(self, blueprint: dict[str, Any], encoder: nn.Module | None = None) -> None:
+    def __init__(self, blueprint: dict[str, Any], encoder: Any = None) -> None:
         super().__init__(blueprint)
-        self.encoder: Any = encoder or blank_encoder(blueprint["config"])
+        self.encoder: Any = blank_encoder(blueprint["config"]) if encoder is None else encoder
         widths = [self.encoder.config.hidden_size, *blueprint["dense"]]
         hidden = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), nn.ReLU())]
         output = nn.Linear(widths[-1], 1)
@@ -57,9 +57,9 @@ class CrossEncoder(Network):
 class TransformerTowers(Towers):
     kind = "transformer-towers"
 
-    def __init__(self, blueprint: dict[str, Any], encoder: nn.Module | None = None) -> None:
+    def __init__(self, blueprint: dict[str, Any], encoder: Any = None) -> None:
         super().__init__(blueprint)
-        self.encoder: Any = encoder or blank_encoder(blueprint["config"])
+        self.encoder: Any = blank_encoder(blueprint["config"]) if encoder is None else encoder
 
     @classmethod
     def around(cls, encoder: Any, first_token: bool = False) -> "TransformerTowers":

@@ -27,6 +27,7 @@ def band_errors(gold: Sequence[float], predicted: np.ndarray, scale: Scale) -> l
             high=edges[band + 1],
             count=inside.sum(),
             mse=errors[:, inside].mean() if inside.any() else None,
+            sd=errors[:, inside].mean(axis=1).std(ddof=1) if inside.any() and len(errors) > 1 else None,
         )
         for band, inside in enumerate(bands == band for band in range(_BANDS))
     ]

@@ -46,6 +46,7 @@ class Band(Record):
     high: float
     count: int
     mse: float | None
+    sd: float | None = None  # of the MSE over seeds
 
 
 class Miss(Record):
@@ -56,6 +57,56 @@ class Miss(Record):
     gold: float
     predicted: float
     sentences: tuple[str, str] | None = None  # only with --show-text
+
+
+class Summary(Record):
+    mean: float
+    sd: float | None  # of the sample; null for one value
+    max: float
+    values: list[float]
+
+
+class OtherTest(Record):
+    """Agreement on a test set named by --also-test. Its scale may differ, so errors are left out."""
+
+    name: str
+    pairs: int
+    pearson: float | None
+    interval: Interval
+    spearman: float | None
+    auc: float | None
+
+
+ALL_KINDS = "all"
+
+
+class ProbeFailure(Record):
+    sentences: tuple[str, str, str]  # built in, never the user's: the sentence, the same meaning, the changed one
+    same: float
+    changed: float
+
+
+class ProbeResult(Record):
+    """Means over the seeds, for one kind of probe or ALL_KINDS."""
+
+    kind: str
+    split: str
+    count: int
+    right: float  # the share where the same meaning outscores the changed one
+    same_gap: float  # how far below the top of the scale the same meaning is scored
+    swap_shift: float  # how far that score moves when the two sentences swap places
+    bundle_wrong: int  # of `bundle_seed` alone, as is `worst`
+    worst: ProbeFailure | None = None
+
+
+class ProbeDrop(Record):
+    """A kind of probe that this point ranks rightly clearly less often than the point that it was made from."""
+
+    against: str
+    kind: str
+    before: float
+    after: float
+    p: float
 
 
 class Point(Record):
@@ -73,10 +124,12 @@ class Point(Record):
     dev: Metrics  # means over the seeds
     test: Metrics
     test_interval: Interval  # of test Pearson
+    over_seeds: dict[str, Summary]  # of each test metric
     bundle_dev: Metrics  # of `bundle_seed` alone
     bundle_test: Metrics
     pairs_in_budget: float
     pairs_spread: tuple[float, float]  # slowest and fastest round
+    test_seconds: Summary  # to score the test split, at the pace of each timing round
     cpu_share: float  # CPU time over wall time while it was timed
     rerank_in_budget: int | None
     indexed_in_budget: int | None  # candidates encoded beforehand; at INDEXED_LIMIT it means "at least"
@@ -90,6 +143,26 @@ class Point(Record):
     from_control: Change | None = None
     bands: list[Band] = []
     misses: list[Miss] = []
+    other_tests: list[OtherTest] = []
+    probes: list[ProbeResult] = []
+    probe_drops: list[ProbeDrop] = []
+
+
+class Standing(Record):
+    """Rank-sum P values. Null for the reference itself, and where there are too few seeds or rounds for a test."""
+
+    point: str
+    pearson_p: float | None
+    seconds_p: float | None
+
+
+class Comparison(Record):
+    """Every model at one rung, or its nearest, against the most accurate and the fastest single model."""
+
+    variant: Variant
+    best: str
+    fastest: str
+    standings: list[Standing]  # by mean test Pearson
 
 
 INDEXED_LIMIT = 100_000
@@ -109,6 +182,7 @@ class DataSummary(Record):
     rows: dict[str, int]
     fingerprint: str
     model_labelled: bool
+    clinical_sts: bool = False  # read from files with that data set's names
     grouped: bool
     warnings: list[str]
 
@@ -123,7 +197,7 @@ class Results(Record):
     format: int = RESULTS_FORMAT
     version: str
     created: str  # ISO date
-    effort: str
+    effort: Literal["quick", "standard", "full"]
     budget_ms: float
     candidates: int
     machine: Machine
@@ -132,6 +206,7 @@ class Results(Record):
     # The point that fits and is best on dev. It differs from `recommended` when dev cannot tell it from a faster one.
     best_fitting: str | None
     points: list[Point]
+    comparisons: list[Comparison] = []
     failures: list[Failure] = []
     notes: list[str] = []
 

@@ -40,6 +40,7 @@ class StudyConfig(BaseModel):
     student: Names | None = None  # None is every student, if there is a teacher
     baseline: Names = ()
     data: NameOrPath = "sample"
+    also_test: Names = ()
     text: Names = ()
     effort: Effort = "standard"
     seeds: PositiveInt = 1
@@ -48,6 +49,7 @@ class StudyConfig(BaseModel):
     stand_in: bool = False
     path: dict[str, Path] = {}
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    ray: str | None = Field(None, min_length=1)  # "local", or a cluster's address
     out: Path | None = None
     models: Path | None = None
     offline: bool = False
@@ -142,6 +144,8 @@ def _faults(config: StudyConfig) -> Iterator[str]:
             yield f"{name} cannot teach. Choose from: {', '.join(TEACHERS)}, a hub id or a folder."
     if "ensemble" in baselines_of(config) and len({*config.teacher, *baselines_of(config)}) < 3:
         yield "The ensemble needs at least two other models. Add --baseline NAME, or use --baseline all."
+    if config.ray and config.device not in ("auto", "cpu", "cuda"):
+        yield f"Ray chooses each step's GPU, so --device {config.device} cannot be kept. Use auto, cpu or cuda."
     if config.student and not config.teacher:
         yield "Students need a teacher. Add --teacher, or use --student none."
     if not config.teacher and not config.baseline:

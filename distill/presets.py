@@ -46,7 +46,7 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
         "bilstm": {"teaching": {"imitation": {"epochs": 3}, "scores": {"epochs": 3}}},
         "tinybert": {
             "control": {"epochs": 2, "min_steps": 50},
-            "teaching": {"imitation_share": 0.4, "scores": {"epochs": 1}},
+            "teaching": {"imitation_share": 0.3, "scores": {"epochs": 1}},
         },
         "transfer": {
             "edits_per_sentence": 4,

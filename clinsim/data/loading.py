@@ -37,7 +37,14 @@ def split_source(source: Source) -> tuple[Dataset, Assignment]:
     check_trainable(source.name, splits)
     warnings = (*source.warnings, *assignment.warnings, *leakage_warnings(splits))
     dataset = Dataset(
-        source.name, source.scale, splits["train"], splits["dev"], splits["test"], source.model_labelled, warnings
+        source.name,
+        source.scale,
+        splits["train"],
+        splits["dev"],
+        splits["test"],
+        source.model_labelled,
+        warnings,
+        source.clinical_sts,
     )
     return dataset, assignment
 

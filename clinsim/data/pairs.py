@@ -55,6 +55,7 @@ class Dataset:
     test: Pairs
     model_labelled: bool = False
     warnings: tuple[str, ...] = ()
+    clinical_sts: bool = False
 
     @property
     def splits(self) -> dict[str, Pairs]:

@@ -49,6 +49,7 @@ class Source:
     warnings: tuple[str, ...]
     model_labelled: bool = False
     test_only: bool = False
+    clinical_sts: bool = False
 
 
 def sample_pairs() -> Pairs:
@@ -159,7 +160,8 @@ def _read_path(name: str, path: Path, options: ReadOptions) -> Source:
     }
     source = _assemble(name, readings, options)
     unused = [f"Not read, as the name gives no single split: {', '.join(found.unused)}."] if found.unused else []
-    return replace(source, warnings=(*source.warnings, *unused))
+    clinical_sts = found.gold is not None and found.gold.name.lower().startswith("clinicalsts")
+    return replace(source, warnings=(*source.warnings, *unused), clinical_sts=clinical_sts)
 
 
 def _assemble(name: str, by_split: dict[str, list[Reading]], options: ReadOptions) -> Source:

@@ -18,13 +18,17 @@ def write_report(results: Results, folder: Path) -> None:
     chart = plan_chart(results)
     every_table = tables(results)
     filled = [table for table in every_table if table.rows]
-    texts = {"report.html": to_html(results, chart, filled), "report.md": to_markdown(results, chart, filled)}
+    figures = render_figures(chart)
+    texts = {
+        "report.html": to_html(results, chart, filled, figures.get("bands.svg")),
+        "report.md": to_markdown(results, chart, filled),
+    }
     for table in filled:
         texts[f"tables/{table.name}.csv"] = to_csv(table)
         texts[f"tables/{table.name}.tex"] = to_latex(table, chart.notice)
     # A file name that is not UTF-8 reaches us with surrogates in it.
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
-    files |= {f"pareto.{extension}": content for extension, content in render_figures(chart).items()}
+    files |= figures
 
     (folder / "tables").mkdir(parents=True, exist_ok=True)
     for name, content in files.items():

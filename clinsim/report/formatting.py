@@ -13,6 +13,22 @@ def score(value: float | None) -> str:
     return MISSING if value is None else f"{round(value, 3) + 0.0:.3f}"  # adding 0.0 turns -0.0 into 0.0
 
 
+def precise(value: float) -> str:
+    return f"{value:.4f}"
+
+
+def p_value(value: float | str) -> str:
+    return value if isinstance(value, str) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+def seconds(value: float) -> str:
+    return f"{value:,.2f}" if value >= 0.1 else amount(value)
+
+
 def difference(value: float) -> str:
     return f"{value:+.{DIFFERENCE_DIGITS}f}" if round(value, DIFFERENCE_DIGITS) else f"{0:.{DIFFERENCE_DIGITS}f}"
 

@@ -1,5 +1,6 @@
 """How points relate to each other: which share a ladder, who taught whom, and what to call them."""
 
+from collections.abc import Iterator
 from typing import get_args
 
 from clinsim.report.formatting import one_line
@@ -14,6 +15,14 @@ def ladders(results: Results) -> list[list[Point]]:
     for point in results.points:
         by_series.setdefault(point.series, []).append(point)
     return [sorted(rungs, key=lambda point: VARIANTS.index(point.variant)) for rungs in by_series.values()]
+
+
+def each_point(results: Results) -> Iterator[tuple[Point, str, Point]]:
+    """What a table of points is made from: the point, its model's name, and the point again as the row's source."""
+    for ladder in ladders(results):
+        model = full_label(results, ladder[0])
+        for point in ladder:
+            yield point, model, point
 
 
 def find(results: Results, point_id: str | None) -> Point | None:

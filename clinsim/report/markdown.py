@@ -7,6 +7,7 @@ from clinsim.report.advice import MODEL_LABELLED, advise, score_command, tie_bre
 from clinsim.report.chart import Chart
 from clinsim.report.formatting import one_line
 from clinsim.report.remarks import byline, failure_notice, remarks
+from clinsim.report.side_tables import probe_warning
 from clinsim.report.table import Table
 from clinsim.results import Results
 
@@ -25,12 +26,16 @@ def to_markdown(results: Results, chart: Chart, tables: list[Table]) -> str:
             f"The bundle is {escape(bundle)}. Try it from this folder:",
             f"    {score_command(Path(bundle))}",
         ]
+    if warning := probe_warning(advice.point):
+        blocks.append(escape(warning))
     if results.data.model_labelled:
         blocks.append(f"> **{MODEL_LABELLED}**")
     blocks += [escape(line) for line in (failure_notice(results), tie_break(results), byline(results)) if line]
     blocks += [f"## {escape(chart.title)}", "![Test Pearson against speed](pareto.svg)", escape(chart.caption)]
     for table in tables:
         content = [escape(table.caption), _table(table)]
+        if table.name == "bands" and chart.series:
+            content.insert(0, "![The next table, as bars](bands.svg)")
         if table.folded:
             content = ["<details><summary>Show the table</summary>", *content, "</details>"]
         blocks += [f"## {table.title}", *content]

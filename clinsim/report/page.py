@@ -1,5 +1,6 @@
 """report.html: one file that needs no network, since it may be opened inside a hospital."""
 
+import base64
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,12 +9,13 @@ from plotly.offline import get_plotlyjs
 from clinsim.report.advice import advise, score_command, tie_break
 from clinsim.report.chart import FRONTIER, FRONTIER_NAME, HALO, INK, MUTED, SHAPES, Chart
 from clinsim.report.remarks import byline, failure_notice, remarks
+from clinsim.report.side_tables import probe_warning
 from clinsim.report.table import Table
 from clinsim.report.web_figure import web_figure
 from clinsim.results import Results
 
 
-def to_html(results: Results, chart: Chart, tables: list[Table]) -> str:
+def to_html(results: Results, chart: Chart, tables: list[Table], bands_svg: bytes | None) -> str:
     templates = Environment(
         loader=PackageLoader("clinsim.report"),
         autoescape=True,
@@ -28,6 +30,8 @@ def to_html(results: Results, chart: Chart, tables: list[Table]) -> str:
         bundle=bundle,
         command=score_command(Path(bundle)) if bundle else None,
         tie_break=tie_break(results),
+        probe_warning=probe_warning(advice.point),
+        bands_image=base64.b64encode(bands_svg).decode() if bands_svg else None,
         failure_notice=failure_notice(results),
         byline=byline(results),
         chart=chart,

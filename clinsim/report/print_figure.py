@@ -17,6 +17,7 @@ from matplotlib.patches import FancyArrowPatch, Rectangle
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 
+from clinsim.report.band_figure import draw_bands
 from clinsim.report.chart import (
     FRONTIER,
     FRONTIER_NAME,
@@ -50,14 +51,16 @@ FRONTIER_LINE: dict[str, Any] = {"color": FRONTIER, "linewidth": 6, "solid_capst
 
 
 def render_figures(chart: Chart) -> dict[str, bytes]:
-    """The figure's bytes for each file extension."""
+    """The bytes of each figure's files, by name."""
     files = {}
     with figure_style():
-        figure = draw_figure(chart)
-        for extension, metadata in UNDATED.items():
-            content = io.BytesIO()
-            figure.savefig(content, format=extension, dpi=180, metadata=metadata)
-            files[extension] = content.getvalue()
+        for name, figure in (("pareto", draw_figure(chart)), ("bands", draw_bands(chart))):
+            if figure is None:
+                continue
+            for extension, metadata in UNDATED.items():
+                content = io.BytesIO()
+                figure.savefig(content, format=extension, dpi=180, metadata=metadata)
+                files[f"{name}.{extension}"] = content.getvalue()
     return files
 
 

@@ -25,6 +25,10 @@ class Column(Generic[Source]):
         return self.kind in ("number", "range")
 
 
+VARIANT = Column[Point]("Variant", lambda point: point.variant, kind="word")
+PAIRED_VARIANT = Column[tuple[Point, Any]]("Variant", lambda pair: pair[0].variant, kind="word")
+
+
 @dataclass(frozen=True)
 class Row:
     point: Point

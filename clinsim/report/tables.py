@@ -1,19 +1,17 @@
-"""Each table of the report, defined once for every format."""
+"""The report's tables, each defined once for every format. Those about compression are built here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from clinsim.report import formatting as fmt
-from clinsim.report.ladders import find, full_label, ladders
-from clinsim.report.table import Column, Table, tabulate
+from clinsim.report import paper_tables, side_tables
+from clinsim.report.ladders import each_point, find
+from clinsim.report.table import PAIRED_VARIANT, VARIANT, Column, Table, tabulate
 from clinsim.results import Band, Change, Miss, Point, Results
 
 Step = tuple[Point, Change]
 WorstPair = tuple[Point, Miss]
 
-VARIANT = Column[Point]("Variant", lambda point: point.variant, kind="word")
-PAIRED_VARIANT = Column[tuple[Point, Any]]("Variant", lambda pair: pair[0].variant, kind="word")
 PEARSON_CHANGE = [
     Column[Step]("Change in\nPearson", lambda step: step[1].pearson, fmt.difference),
     Column[Step]("95% interval", lambda step: step[1].interval, fmt.difference_range, "range"),
@@ -27,7 +25,12 @@ COST_CHANGE = [
 
 def tables(results: Results) -> list[Table]:
     """All of them, in reading order. Those that do not apply have no rows."""
-    builders = (_overview, _steps, _against_teacher, _against_control, _bands, _accuracy, _timing, _worst_pairs)
+    builders = (
+        *(_overview, _steps, _against_teacher, _against_control),
+        *(side_tables.other_tests, side_tables.probes, side_tables.probe_drops, _bands),
+        *(paper_tables.ranking_before, paper_tables.ranking_after, paper_tables.accuracy),
+        *(paper_tables.beside_published, _timing, _worst_pairs),
+    )
     return [build(results) for build in builders]
 
 
@@ -56,7 +59,7 @@ def _overview(results: Results) -> Table:
             " Dev and test Pearson and the interval are for the mean over seeds; the bundle's own is the test Pearson "
             "of the seed that was kept."
         )
-    return Table("points", "Every model", caption, *tabulate(columns, _points(results)))
+    return Table("points", "Every model", caption, *tabulate(columns, each_point(results)))
 
 
 def _steps(results: Results) -> Table:
@@ -104,7 +107,7 @@ def _bands(results: Results) -> Table:
         header = f"{band.low:g} to {band.high:g}\n({fmt.counted(band.count, 'pair')})"
         return Column(header, lambda point: point.bands[index].mse, fmt.score)
 
-    sources = [source for source in _points(results) if source[0].bands]
+    sources = [source for source in each_point(results) if source[0].bands]
     # The gold scores decide the bands and their counts, so every point has the same ones.
     bands = sources[0][0].bands if sources else []
     columns = [
@@ -114,19 +117,6 @@ def _bands(results: Results) -> Table:
     ]
     caption = "Mean squared error on the test pairs in each fifth of the gold scale. Lower is better."
     return Table("bands", "Error by similarity band", caption, *tabulate(columns, sources))
-
-
-def _accuracy(results: Results) -> Table:
-    columns: list[Column[Point]] = [
-        VARIANT,
-        Column("Pearson", lambda point: point.test.pearson, fmt.score),
-        Column("Spearman", lambda point: point.test.spearman, fmt.score),
-        Column("R²", lambda point: point.test.r2, fmt.score),
-        Column("MSE", lambda point: point.test.mse, fmt.score),
-        Column("AUC", lambda point: point.test.auc, fmt.score, optional=True),
-    ]
-    caption = "On the whole test split, as means over seeds."
-    return Table("accuracy", "Accuracy in detail", caption, *tabulate(columns, _points(results)), folded=True)
 
 
 def _timing(results: Results) -> Table:
@@ -144,7 +134,7 @@ def _timing(results: Results) -> Table:
     caption = f"What one core does in {budget}. CPU share is CPU over wall time: well under 1, the core was shared."
     if any(point.indexed_in_budget is not None for point in results.points):
         caption += " With candidates encoded beforehand, only the query is encoded within the budget."
-    return Table("timing", "Timing in detail", caption, *tabulate(columns, _points(results)), folded=True)
+    return Table("timing", "Timing in detail", caption, *tabulate(columns, each_point(results)), folded=True)
 
 
 def _worst_pairs(results: Results) -> Table:
@@ -160,22 +150,15 @@ def _worst_pairs(results: Results) -> Table:
         Column("Sentence 1", partial(sentence, 0), kind="prose", optional=True),
         Column("Sentence 2", partial(sentence, 1), kind="prose", optional=True),
     ]
-    sources = [(point, model, (point, miss)) for point, model, _ in _points(results) for miss in point.misses]
+    sources = [(point, model, (point, miss)) for point, model, _ in each_point(results) for miss in point.misses]
     caption = "The largest errors among pairs of low and of high similarity. Rows count from 1, as in predictions.csv."
     if not any(miss.sentences for point in results.points for miss in point.misses):
         caption += " Sentences appear only for a run with --show-text."
     return Table("worst-pairs", "Worst pairs", caption, *tabulate(columns, sources), folded=True)
 
 
-def _points(results: Results) -> Iterator[tuple[Point, str, Point]]:
-    for ladder in ladders(results):
-        model = full_label(results, ladder[0])
-        for point in ladder:
-            yield point, model, point
-
-
 def _changes(results: Results, read: Callable[[Point], Change | None]) -> list[tuple[Point, str, Step]]:
-    return [(point, model, (point, change)) for point, model, _ in _points(results) if (change := read(point))]
+    return [(point, model, (point, change)) for point, model, _ in each_point(results) if (change := read(point))]
 
 
 def _test_interval(point: Point) -> tuple[float, float] | None:

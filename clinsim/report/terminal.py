@@ -16,6 +16,7 @@ from clinsim.report import formatting as fmt
 from clinsim.report.advice import MODEL_LABELLED, advise, score_command
 from clinsim.report.ladders import full_label, ladders, teacher_of
 from clinsim.report.remarks import failures
+from clinsim.report.side_tables import probe_summary
 from clinsim.results import Point, Results
 
 WIDTH = 80
@@ -38,6 +39,8 @@ def print_summary(results: Results, folder: Path) -> None:
     if results.failures or results.data.model_labelled:
         console.print()
     console.print(Text.assemble((printable(advice.verdict), "bold"), ": ", printable(advice.grounds)))
+    if summary := probe_summary(advice.point):
+        console.print(summary)
     console.print()
     # `out` never wraps, so that the path and the command can be copied whole.
     console.out(printable(f"Report: {folder / 'report.html'}"))

@@ -34,9 +34,7 @@ def main(arguments: list[str] | None = None) -> None:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] in _OURS:
             raise
-        _fail(
-            f"This command needs {error.name}, which the light install leaves out. Use the full install."
-        )
+        _fail(f"This command needs {error.name}, which the light install leaves out. Use the full install.")
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         fix = (

@@ -7,7 +7,14 @@ import typer
 
 from clinsim.errors import ClinsimError
 from clinsim.progress import notice
-from distill.cli.options import ColumnsOption, EncodingOption, GroupByOption, ScaleOption, SkipBadRowsOption
+from distill.cli.options import (
+    ColumnsOption,
+    EncodingOption,
+    GroupByOption,
+    ScaleOption,
+    SkipBadRowsOption,
+    read_options,
+)
 
 if TYPE_CHECKING:
     from distill.config import StudyConfig
@@ -34,6 +41,9 @@ def study(
     data: Annotated[
         str | None, _option("A file, a folder of splits, stsb, mqp or hf:ID.", "NAME|PATH", "sample")
     ] = None,
+    also_test: Annotated[
+        list[str] | None, _option("Another scored set to test on, such as biosses.", "NAME|PATH")
+    ] = None,
     effort: Annotated[str | None, _option("quick, standard or full.", "LEVEL", "standard")] = None,
     seeds: Annotated[int | None, _option("Runs of each baseline and student.", "N", "1")] = None,
     budget_ms: Annotated[float | None, _option("The time allowed for reranking.", "MS", "300")] = None,
@@ -44,6 +54,7 @@ def study(
         list[str] | None, _option("Your copy of a named checkpoint, glove, biosentvec, or a lexicon.", "NAME=PATH")
     ] = None,
     device: Annotated[str | None, _option("Where to train: auto, cpu, cuda, cuda:N or mps.", "NAME", "auto")] = None,
+    ray: Annotated[str | None, _option("Run the steps on Ray: local, or a cluster's address.", "ADDRESS")] = None,
     config: Annotated[Path | None, _option("A study in YAML. Flags override it.", "FILE")] = None,
     out: Annotated[Path | None, _option("The run folder.", "DIR", "runs/DATA-TEACHER-EFFORT")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the steps and their times, and stop.")] = False,
@@ -76,7 +87,7 @@ def study(
 
         runner = Runner(study_config, inputs)
         runner.check_checkpoints()
-        print("\n".join(runner.plan_lines()))
+        print("\n".join(runner.outlook.lines()))
         return
     try:
         outcome = run_checked(study_config, inputs)
@@ -87,13 +98,35 @@ def study(
     raise typer.Exit(1 if outcome.failures else 0)
 
 
-def report(run: Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The --out folder of a finished run.")]) -> None:
-    """Rebuild a run's report from its results.json alone."""
+def report(
+    run: Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The --out folder of a finished run.")],
+    retime: Annotated[bool, typer.Option("--retime", help="Time the run's bundles again, on this machine.")] = False,
+    data: Annotated[str | None, _option("With --retime: the run's own data.", "NAME|PATH")] = None,
+    out: Annotated[Path | None, _option("With --retime: the new run folder.", "DIR")] = None,
+    models: Annotated[Path | None, _option("With --retime: a folder made by `distill fetch`.", "DIR")] = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Open no connection.")] = False,
+    columns: ColumnsOption = None,
+    scale: ScaleOption = None,
+    encoding: EncodingOption = None,
+    group_by: GroupByOption = None,
+    skip_bad_rows: SkipBadRowsOption = False,
+) -> None:
+    """Rebuild a run's report from its results.json alone, or with --retime choose again on this machine."""
+    from clinsim.data import load_dataset
     from clinsim.report import write_report
     from clinsim.results import read_results
 
-    write_report(read_results(run), run)
-    _summarize(run)
+    results = read_results(run)
+    if retime and data and out:
+        from distill.study.retime import retime_run
+
+        options = read_options(columns, scale, encoding, group_by, skip_bad_rows)
+        retime_run(results, run, load_dataset(data, options, models=models, offline=offline), out)
+    elif retime or data or out:
+        raise ClinsimError("--retime, --data and --out go together. Give all three, or none to rebuild in place.")
+    else:
+        write_report(results, run)
+    _summarize(out or run)
 
 
 def _summarize(run: Path) -> None:

@@ -18,7 +18,7 @@ Units = list[list[int]]  # for each compared unit, the token positions that it a
 def align(text: str | Pair, student: TokenFeaturizer, teacher: TokenFeaturizer) -> tuple[Units, Units]:
     """Single tokens where both cut the text alike; otherwise whole words, and the opening token."""
     parts = [student.readable(part)[0] for part in ((text,) if isinstance(text, str) else text)]
-    ours, theirs = student.tokenizer.encode(*parts), teacher.tokenizer.encode(*parts)
+    ours, theirs = (side.tokenizer.encode(parts[0], parts[1] if parts[1:] else None) for side in (student, teacher))
     if ours.offsets == theirs.offsets:
         tokens = [[position] for position in range(len(ours))]
         return tokens, tokens

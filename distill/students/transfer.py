@@ -100,7 +100,7 @@ class _Editor:
                 self._followers[before.lower()].append(word)
 
     def _pick(self, choices: Sequence[str]) -> str:
-        return choices[self._generator.integers(len(choices))]
+        return choices[int(self._generator.integers(len(choices)))]
 
     def any_sentence(self) -> str:
         return self._pick(self._sentences)
@@ -126,7 +126,7 @@ class _Editor:
     def edited_pair(self, gold: Sequence[Pair]) -> Pair:
         """A training pair, or one sentence twice, with the first side edited, the second, or both."""
         if gold and self._generator.random() < 0.7:
-            first, second = gold[self._generator.integers(len(gold))]
+            first, second = gold[int(self._generator.integers(len(gold)))]
         else:
             first = second = self.any_sentence()
         sides = self._generator.integers(3)

@@ -11,7 +11,7 @@ from clinsim.data import Dataset
 from clinsim.timing.machine import usable_cores
 from distill.families import FAMILIES
 from distill.presets import TimingSettings
-from distill.study.ladder import Export, Predict, Quantize
+from distill.study.ladder import Export, Predict, Quantize, ScorePairs, trained_behind
 from distill.study.plan import Series
 from distill.study.step import Step
 from distill.study.training import LabelShard, MakeTokenTable, Train
@@ -41,7 +41,8 @@ class Estimator:
         characters = sum(map(len, dataset.train.sentences())) / len(dataset.train)
         self._pair_tokens = min(characters / _CHARACTERS_PER_TOKEN + 3, 160)
 
-    def _pair_flops(self, model: Train) -> float:
+    def _pair_flops(self, model: Train | None) -> float:
+        assert model is not None
         config = model.start.config if isinstance(model.start, Checkpoint) else {}
         return FAMILIES[model.family].token_flops(model.settings, config) * self._pair_tokens
 
@@ -54,11 +55,12 @@ class Estimator:
                 sentences, pairs = step.transfer.planned_size()
                 count = sentences / 2 if FAMILIES[teacher.family].two_towers else pairs
                 return 1 + count / step.shards * self._pair_flops(teacher) / self._device
-            case Predict():
+            case Predict() | ScorePairs():
+                count = len(step.dev) + len(step.test) if isinstance(step, Predict) else len(step.pairs)
                 share = 0.6 if isinstance(step.model, Quantize) else 1.0
-                return 0.5 + share * (len(step.dev) + len(step.test)) * self._pair_flops(_trained(step)) / self._cpu
+                return 0.3 + share * count * self._pair_flops(trained_behind(step)) / self._cpu
             case Export() | Quantize():
-                return 2 + 250 * self._pair_flops(_trained(step)) / self._cpu
+                return 2 + 250 * self._pair_flops(trained_behind(step)) / self._cpu
             case MakeTokenTable(checkpoint=checkpoint):
                 flops = FAMILIES["towers"].token_flops(None, checkpoint.config)
                 return 1 + 3 * checkpoint.config.get("vocab_size", 30_000) * flops / self._cpu
@@ -95,7 +97,3 @@ class Estimator:
                 length, batch = published
                 total += settings.rounds * batch * pair * (length or self._pair_tokens) / self._pair_tokens
         return total
-
-
-def _trained(step: Step) -> Train:
-    return step if isinstance(step, Train) else _trained(step.inputs[0])

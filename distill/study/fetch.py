@@ -18,7 +18,8 @@ def fetch_study(config: StudyConfig, folder: Path, command: Sequence[str] | None
     starts = find_starts(config, command, faults)
     raise_together(faults)
     folder.mkdir(parents=True, exist_ok=True)
-    fetch_dataset(config.data, folder)
+    for source in (config.data, *config.also_test):
+        fetch_dataset(source, folder)
     for start in starts.values():
         checkpoint = start.checkpoint.downloaded()
         target = fetched_folder(folder, checkpoint.source)

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
+from clinsim.errors import ClinsimError
 from clinsim.files import flush
 from clinsim.results import Point, Results
 from clinsim.runtime.card import write_card
@@ -63,12 +66,27 @@ def _write_predictions(measured: Sequence[Measured], path: Path) -> None:
     columns = {
         f"{one.point.id}@{seed}": scores
         for one in measured
-        for seed, scores in zip(one.point.seeds, one.test, strict=True)
+        for seed, scores in zip(one.point.seeds, one.scores.test, strict=True)
     }
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)
         writer.writerows([f"{score:.7g}" for score in row] for row in zip(*columns.values(), strict=True))
+
+
+def read_predictions(results: Results, run: Path) -> dict[str, np.ndarray]:
+    """Each point's test scores, a row for each seed."""
+    path = run / "predictions.csv"
+    try:
+        rows = list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+        if len(rows) == results.data.rows["test"]:
+            return {
+                point.id: np.array([[float(row[f"{point.id}@{seed}"]) for row in rows] for seed in point.seeds])
+                for point in results.points
+            }
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        pass
+    raise ClinsimError(f"{path} is missing or damaged. Copy the whole run folder again.")
 
 
 def _card_figures(point: Point, results: Results) -> dict[str, str]:
@@ -78,6 +96,9 @@ def _card_figures(point: Point, results: Results) -> dict[str, str]:
         if metrics.pearson is not None
     }
     figures["Mean squared error on test"] = f"{point.bundle_test.mse:.3f}"
+    for probed in point.probes:
+        if probed.split == "test":
+            figures[f"Model-written probes ranked wrongly: {probed.kind}"] = f"{probed.bundle_wrong} of {probed.count}"
     figures[f"Pairs scored in {results.budget_ms:g} ms"] = f"{point.pairs_in_budget:,.1f}"
     if point.rerank_in_budget is not None:
         figures[f"Candidates reranked in {results.budget_ms:g} ms (p95)"] = f"{point.rerank_in_budget:,}"

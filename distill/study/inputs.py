@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from baselines.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
@@ -13,6 +14,7 @@ from clinsim.data import Dataset, load_dataset, read_sentences, sentence_key
 from clinsim.errors import ClinsimError
 from distill.config import StudyConfig, baselines_of, raise_together, read_options_of, students_of
 from distill.presets import TEACHERS
+from distill.study.side_tests import SideTests, read_other_test
 
 _NAMED = CHECKPOINTS | VECTORS
 _STUDENT_STARTS = {"bilstm": "minilm", "tinybert": "tinybert"}
@@ -33,12 +35,20 @@ class Inputs:
     dataset: Dataset
     text: tuple[str, ...]
     starts: dict[str, Start]
+    side_tests: SideTests
     lexicon: tuple[str, ...] = ()  # the user's clinical terms, for the forest
 
-    @property
+    @cached_property
+    def sources(self) -> frozenset[str]:
+        """The keys of the sentences that a transfer set is made from."""
+        return frozenset(map(sentence_key, (*self.dataset.train.sentences(), *self.text)))
+
+    @cached_property
     def held_out(self) -> frozenset[str]:
         """The keys of the sentences that no transfer set may hold."""
-        return frozenset(map(sentence_key, (*self.dataset.dev.sentences(), *self.dataset.test.sentences())))
+        own = frozenset(map(sentence_key, (*self.dataset.dev.sentences(), *self.dataset.test.sentences())))
+        # Only those that occur, so that naming another test set does not retrain the students for nothing.
+        return own | (self.side_tests.keys & self.sources)
 
     def downloaded(self) -> "Inputs":
         starts = {name: replace(start, checkpoint=start.checkpoint.downloaded()) for name, start in self.starts.items()}
@@ -58,6 +68,10 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
     dataset = None
     with collecting(faults):
         dataset = load_dataset(config.data, read_options_of(config), models=config.models, offline=config.offline)
+    others = {}
+    for source in config.also_test:
+        with collecting(faults):
+            others[source] = read_other_test(source, config)
     text: list[str] = []
     for file in config.text:
         with collecting(faults):
@@ -73,8 +87,8 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
     raise_together(faults)
 
     assert dataset is not None
-    inputs = Inputs(dataset, tuple(text), starts, tuple(lexicon))
-    if students_of(config) and len({*map(sentence_key, (*dataset.train.sentences(), *text)), ""} - inputs.held_out) < 3:
+    inputs = Inputs(dataset, tuple(text), starts, SideTests.beside(dataset, others), tuple(lexicon))
+    if students_of(config) and len(inputs.sources - inputs.held_out - {""}) < 2:
         raise ClinsimError(
             "Every training sentence also occurs in dev or test, which leaves nothing for the students' transfer set. "
             "Add unlabelled sentences with --text FILE, or split the data with --group-by."

@@ -1,15 +1,17 @@
 """The steps that take a trained model up the ladder, and score each rung on dev and test."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from clinsim.data import Pair, Pairs
 from clinsim.errors import ClinsimError
 from clinsim.progress import track
 from clinsim.runtime import load
 from clinsim.runtime.manifest import Origin
-from clinsim.timing.machine import usable_cores
+from clinsim.runtime.pipeline import Scored
 from distill.families import load_trained
 from distill.study.step import Context, Step
 from distill.study.training import Train, require_varied
@@ -49,15 +51,40 @@ class Predict(Step):
     test: tuple[Pair, ...]
 
     def run(self, context: Context) -> None:
-        folder = context.folder(self.model)
-        # A bundle's scores do not depend on the number of threads, so these are the one-core scores.
-        score = (
-            load_trained(folder).pipeline().score
-            if isinstance(self.model, Train)
-            else load(folder, usable_cores()).score_counted
-        )
+        score = _scorer(self.model, context)
         dev, test = (score(pairs) for pairs in track([self.dev.texts, self.test], "dev and test"))
         require_varied(self.dev, dev.scores)
-        if not np.isfinite(test.scores).all():
-            raise ClinsimError("The model gives test scores that are not numbers. Lower its learning_rate.")
-        np.savez(context.out / "predictions.npz", dev=dev.scores, test=test.scores, truncated=test.truncated)
+        np.savez(context.out / "predictions.npz", dev=dev.scores, test=_finite(test), truncated=test.truncated)
+
+
+@dataclass(frozen=True, eq=False)
+class ScorePairs(Step):
+    """Scores the probes or another test set."""
+
+    kind = "score-pairs"
+
+    model: Train | Export | Quantize
+    pairs: tuple[Pair, ...]
+
+    def run(self, context: Context) -> None:
+        np.save(context.out / "scores.npy", _finite(_scorer(self.model, context)(self.pairs)))
+
+
+def trained_behind(step: Step) -> Train | None:
+    """The model that a step of the ladder works on."""
+    if isinstance(step, Export | Quantize | Predict | ScorePairs):
+        return trained_behind(step.inputs[0])
+    return step if isinstance(step, Train) else None
+
+
+def _scorer(model: Train | Export | Quantize, context: Context) -> Callable[[Sequence[Pair]], Scored]:
+    if isinstance(model, Train):
+        return load_trained(context.folder(model)).pipeline().score
+    # A bundle's scores do not depend on the number of threads, so these are the one-core scores.
+    return load(context.folder(model), torch.get_num_threads()).score_counted
+
+
+def _finite(scored: Scored) -> np.ndarray:
+    if not np.isfinite(scored.scores).all():
+        raise ClinsimError("The model gives scores that are not numbers. Lower its learning_rate.")
+    return scored.scores

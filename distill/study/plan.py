@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from baselines.catalog import CHECKPOINTS, PAPER_BERTS, VECTOR_MODELS
 from baselines.hub import Checkpoint
@@ -15,7 +16,7 @@ from distill.config import StudyConfig, baselines_of, settings_of, students_of
 from distill.families import FAMILIES
 from distill.presets import BASELINES, STUDENTS
 from distill.study.inputs import Inputs, Start
-from distill.study.ladder import Export, Predict, Quantize
+from distill.study.ladder import Export, Predict, Quantize, ScorePairs
 from distill.study.step import Step, in_order
 from distill.study.training import Label, LabelShard, MakeTokenTable, MakeTransferSet, Train
 from distill.study.vectors import starting_vectors
@@ -35,6 +36,12 @@ class Series:
     stand_in: str | None
     seeds: tuple[Train, ...]
     rungs: dict[Variant, tuple[Predict, ...]]  # a step for each seed
+    side_scores: dict[Variant, dict[str, tuple[ScorePairs, ...]]]  # by the name of a side test
+
+    @property
+    def steps(self) -> list[Step]:
+        sides = [steps for by_name in self.side_scores.values() for steps in by_name.values()]
+        return in_order(chain(*self.rungs.values(), *sides))
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Plan:
 
     @property
     def steps(self) -> list[Step]:
-        return in_order(step for series in self.series for rung in series.rungs.values() for step in rung)
+        return in_order(step for series in self.series for step in series.steps)
 
 
 def plan_study(config: StudyConfig, inputs: Inputs) -> Plan:
@@ -179,7 +186,7 @@ class _Planner:
             family=seeds[0].family,
             checkpoint=start.checkpoint.source,
             teacher=" + ".join(teacher.label for teacher in teachers) or None,
-            stand_ins=tuple(one.label for one in (start, *teachers) if one.stand_in),
+            stand_ins=(*([start.label] if start.stand_in else []), *(one.label for one in teachers if one.stand_in)),
             data=self.data.name,
             model_labelled=self.data.model_labelled,
         )
@@ -204,4 +211,17 @@ class _Planner:
         else:
             rungs["int8"] = predictions("int8", int8)
         teacher = "+".join(teacher.model for teacher in teachers) or None
-        return Series(name, model, start.label, role, teacher, start.stand_in, seeds, rungs)
+        sides = {
+            variant: self._side_scores(f"{name}-{'torch' if steps is in_torch else variant}", steps)
+            for variant, steps in rungs.items()
+        }
+        return Series(name, model, start.label, role, teacher, start.stand_in, seeds, rungs, sides)
+
+    def _side_scores(self, point: str, predictions: tuple[Predict, ...]) -> dict[str, tuple[ScorePairs, ...]]:
+        return {
+            side: tuple(
+                ScorePairs(step.model, pairs, title=f"Score {side} with {point}, seed {seed}")
+                for seed, step in enumerate(predictions)
+            )
+            for side, pairs in self.inputs.side_tests.pairs.items()
+        }

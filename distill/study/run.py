@@ -9,6 +9,7 @@ from clinsim.store import Store
 from distill.config import StudyConfig
 from distill.study.destination import check_out, out_folder
 from distill.study.inputs import Inputs, collecting, gather_inputs
+from distill.study.ray_start import require_ray
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,16 @@ def check_study(config: StudyConfig, command: Sequence[str] | None = None) -> In
         check_out(out_folder(config))
     with collecting(faults):
         Store()
+    if config.ray:
+        with collecting(faults):
+            require_ray()
     inputs = gather_inputs(config, command, faults)
     data = inputs.dataset
     rows = ", ".join(f"{len(pairs):,} {name}" for name, pairs in data.splits.items())
     notice(f"Data: {data.name}, on a scale of {data.scale[0]:g} to {data.scale[1]:g}: {rows} pairs.")
     if data.model_labelled:
         notice("These pairs are model-written and model-labelled: they show the method, not real accuracy.")
-    for warning in data.warnings:
+    for warning in (*data.warnings, *inputs.side_tests.warnings):
         notice(f"Warning: {warning}")
     for start in inputs.starts.values():
         if start.stand_in:

@@ -1,9 +1,12 @@
-"""Runs a plan's steps in order, then times what they made and writes the run folder."""
+"""Runs a plan's steps, here or on Ray, then times what they made and writes the run folder."""
 
 import datetime
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
+
+import torch
 
 import clinsim
 from baselines.hub import Checkpoint
@@ -12,51 +15,41 @@ from baselines.vector_files import VectorFile
 from clinsim.errors import ClinsimError
 from clinsim.progress import duration, notice
 from clinsim.results import DataSummary, Failure, Results
+from clinsim.significance import compare_models
 from clinsim.store import Store
 from clinsim.timing.machine import describe_machine
 from clinsim.training.device import choose_device
 from distill.config import StudyConfig, baselines_of, raise_together, settings_of
+from distill.study.attempt import Setback, attempt
 from distill.study.ensemble import measure_ensemble
 from distill.study.estimate import Estimator
 from distill.study.folder import write_run
 from distill.study.inputs import Inputs, collecting
+from distill.study.outlook import Outlook
 from distill.study.plan import plan_study
+from distill.study.ray_start import connected
 from distill.study.records import Measured, choose_bundle, compared_points, measure_rungs
-from distill.study.step import StepError, in_order, is_done, run_step
+from distill.study.step import Step, StepError, is_done, run_step
 from distill.study.timing import finished_rungs, timing_step
-from export.int8 import NothingToQuantizeError
+
+Endings = Generator[tuple[Step, Setback | None], None, None]
 
 
 class Runner:
     def __init__(self, config: StudyConfig, inputs: Inputs) -> None:
         self.config, self.inputs, self.store = config, inputs, Store()
-        self.device = choose_device(config.device)
+        # On a cluster, the GPUs need not be on this machine.
+        self.device = choose_device("auto" if config.ray and config.device == "cuda" else config.device)
         self.plan = plan_study(config, inputs)
         self.steps, self.notes = self.plan.steps, list(self.plan.notes)
         self.pending = [step for step in self.steps if not is_done(step, self.store)]
         estimator = Estimator(inputs.dataset, self.device)
-        self.seconds = {step.key: estimator.seconds(step) for step in self.steps}
         timed = not self.pending and is_done(
             timing_step(finished_rungs(self.plan, (), self.store), inputs.dataset, config), self.store
         )
-        self.timing_seconds = (
-            0.0
-            if timed
-            else estimator.timing_seconds(self.plan.series, settings_of(config, "timing"), config.budget_ms)
-        )
-
-    def plan_lines(self) -> Iterator[str]:
-        """The table that `--dry-run` prints."""
-        for step in self.steps:
-            yield _line(step.title, self.seconds[step.key] if step in self.pending else 0)
-        yield _line("Time every point on one core", self.timing_seconds)
-        yield self.outlook()
-
-    def outlook(self) -> str:
-        todo = len(self.pending) + bool(self.timing_seconds)
-        left = sum(self.seconds[step.key] for step in self.pending) + self.timing_seconds
-        estimate = f", about {duration(left)} on this machine" if todo else ""
-        return f"{len(self.steps) + 1} steps: {len(self.steps) + 1 - todo} done, {todo} to do{estimate}."
+        timing = estimator.timing_seconds(self.plan.series, settings_of(config, "timing"), config.budget_ms)
+        seconds = {step.key: estimator.seconds(step) for step in self.pending}
+        self.outlook = Outlook(self.steps, seconds, 0.0 if timed else timing, torch.get_num_threads())
 
     def check_checkpoints(self) -> None:
         """Loads each checkpoint that is still needed, so that the last model's fault shows before the first trains."""
@@ -78,66 +71,86 @@ class Runner:
         self.store.create()
         for series in self.plan.series:
             notice(f"Plan: {series.role} {series.name}, {len(series.seeds)} seed(s): {' > '.join(series.rungs)}")
-        notice(self.outlook())
-        reasons = self._run_steps()
-        dataset = self.inputs.dataset
-        rungs = finished_rungs(self.plan, reasons, self.store)
-        measured: list[Measured] = []
-        if rungs:
-            timing = timing_step(rungs, dataset, self.config)
-            if not is_done(timing, self.store):
-                notice(f"[last] {timing.title} (about {duration(self.timing_seconds)}; keep the machine idle)")
-                try:
-                    run_step(timing, self.store, "cpu")
-                except StepError as error:
-                    raise ClinsimError(f"{error} The trained models are kept in the store.") from error
-            measured = measure_rungs(rungs, timing.speeds(self.store), dataset, self.config, self.store)
+        notice(self.outlook.summary())
+        setbacks = self.run_steps()
+        self.notes += [note for step in self.steps if (note := setbacks.get(step.key, Setback()).note)]
+        measured = self._measure(setbacks)
         if "ensemble" in baselines_of(self.config):
-            ensemble, notes = measure_ensemble(measured, dataset, self.config.show_text)
+            ensemble, notes = measure_ensemble(measured, self.inputs, self.config.show_text)
             measured += ensemble
             self.notes += notes
-        results = self._results(measured, reasons)
+        results = self._results(measured, setbacks)
         write_run(results, measured, out)
         return results
 
-    def _run_steps(self) -> dict[str, str | None]:
-        """The reason for each step that failed, and None for each that lacked an input or does not apply."""
-        reasons: dict[str, str | None] = {}
-        expected = spent = 0.0
-        for place, step in enumerate(self.steps):
-            if any(needed.key in reasons for needed in step.inputs):
-                reasons[step.key] = None
-                continue
-            if is_done(step, self.store):
-                continue
-            ahead = self.timing_seconds + sum(
-                self.seconds[later.key] for later in self.steps[place:] if later in self.pending
-            )
-            left = ahead * (spent + 60) / (expected + 60)  # corrected by how the estimates have held so far
-            notice(f"[{place + 1}/{len(self.steps) + 1}] {step.title} (about {duration(left)} left in all)")
-            started = time.monotonic()
-            try:
-                run_step(step, self.store, self.device)
-                expected, spent = expected + self.seconds[step.key], spent + time.monotonic() - started
-            except StepError as error:
-                if isinstance(error.__cause__, NothingToQuantizeError):
-                    reasons[step.key] = None
-                    self.notes.append(f"{step.title} was left out. {error}")
-                else:
-                    reasons[step.key] = str(error)
-                    notice(f"  failed: {error}")
-        return reasons
+    def run_steps(self) -> dict[str, Setback]:
+        """Everything but timing. Gives, by key, why each step without a result has none."""
+        setbacks: dict[str, Setback] = {}
+        on_ray = self.config.ray and self.pending
+        with closing(self._on_ray(self.config.ray or "") if on_ray else self._in_turn(setbacks)) as endings:
+            last = time.monotonic()
+            for step, setback in endings:
+                self.outlook.settle(step, None if setback else time.monotonic() - last)
+                last = time.monotonic()
+                if setback:
+                    setbacks[step.key] = setback
+                    if setback.failure:
+                        notice(f"  failed: {setback.failure}")
+        return setbacks
 
-    def _failures(self, reasons: dict[str, str | None]) -> Iterator[Failure]:
+    def _in_turn(self, setbacks: Mapping[str, Setback]) -> Endings:
+        for place, step in enumerate(self.steps, start=1):
+            if any(needed.key in setbacks for needed in step.inputs):
+                yield step, Setback()
+            elif is_done(step, self.store):
+                self.outlook.settle(step, None)
+            else:
+                self._announce(place, step.title)
+                yield step, attempt(step, self.store, self.device)
+
+    def _on_ray(self, address: str) -> Endings:
+        # A finished step goes too if an input of its own does: that input may come out differently.
+        stale = {step.key for step in self.pending}
+        for step in self.steps:
+            if any(needed.key in stale for needed in step.inputs):
+                stale.add(step.key)
+        with connected(address):
+            from distill.study.cluster import run_on_cluster
+
+            todo = [step for step in self.steps if step.key in stale]
+            with closing(run_on_cluster(todo, self.store, self.config.device)) as endings:
+                for place, (step, setback) in enumerate(endings, start=len(self.steps) - len(todo) + 1):
+                    if setback != Setback():
+                        self._announce(place, f"Ended: {step.title}")
+                    yield step, setback
+
+    def _announce(self, place: int, what: str) -> None:
+        notice(f"[{place}/{len(self.steps) + 1}] {what} (about {duration(self.outlook.seconds_left())} left in all)")
+
+    def _measure(self, setbacks: Mapping[str, Setback]) -> list[Measured]:
+        rungs = finished_rungs(self.plan, setbacks, self.store)
+        if not rungs:
+            return []
+        timing = timing_step(rungs, self.inputs.dataset, self.config)
+        if not is_done(timing, self.store):
+            notice(f"[last] {timing.title} (keep the machine idle)")
+            try:
+                run_step(timing, self.store, "cpu")
+            except StepError as error:
+                raise ClinsimError(f"{error} The trained models are kept in the store.") from error
+        return measure_rungs(rungs, timing.speeds(self.store), self.inputs, self.config, self.store)
+
+    def _failures(self, setbacks: Mapping[str, Setback]) -> Iterator[Failure]:
         for series in self.plan.series:
-            for step in in_order(step for rung in series.rungs.values() for step in rung):
-                if reason := reasons.get(step.key):
+            for step in series.steps:
+                if reason := setbacks.get(step.key, Setback()).failure:
                     yield Failure(model=series.name, step=step.title, reason=reason)
 
-    def _results(self, measured: list[Measured], reasons: dict[str, str | None]) -> Results:
+    def _results(self, measured: list[Measured], setbacks: dict[str, Setback]) -> Results:
         dataset, config = self.inputs.dataset, self.config
         recommended, best_fitting = choose_bundle(measured, dataset, config.candidates)
         truncated = {one.point.label: one.truncated for one in measured if one.truncated}
+        points = compared_points(measured, dataset, self.inputs.side_tests.probes)
         return Results(
             version=clinsim.__version__,
             created=datetime.date.today().isoformat(),
@@ -151,16 +164,14 @@ class Runner:
                 rows={name: len(pairs) for name, pairs in dataset.splits.items()},
                 fingerprint=dataset.fingerprint,
                 model_labelled=dataset.model_labelled,
+                clinical_sts=dataset.clinical_sts,
                 grouped=dataset.test.groups is not None,
-                warnings=list(dataset.warnings),
+                warnings=[*dataset.warnings, *self.inputs.side_tests.warnings],
             ),
             recommended=recommended,
             best_fitting=best_fitting,
-            points=compared_points(measured, dataset),
-            failures=list(self._failures(reasons)),
+            points=points,
+            comparisons=compare_models(points),
+            failures=list(self._failures(setbacks)),
             notes=[*self.notes, *(f"{label} truncated {count} test pairs." for label, count in truncated.items())],
         )
-
-
-def _line(title: str, seconds: float) -> str:
-    return f"{'to do' if seconds else 'done':<6}{duration(seconds) if seconds else '':>8}  {title}"

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from clinsim.data import Pair
+from clinsim.data import Pair, Pairs
 from clinsim.errors import ClinsimError
 from clinsim.family import Trained
 from clinsim.frontier import Contender, recommend
 from clinsim.progress import notice, track
 from clinsim.results import Machine, Record, Variant
 from clinsim.runtime import Scorer, load
+from clinsim.significance import summarize
 from clinsim.timing.capacity import indexed_capacity, rerank_capacity
 from clinsim.timing.machine import ONE_THREAD, pin
 from clinsim.timing.throughput import Throughput, Workload, interleave, rate_of, size_workload
@@ -48,6 +49,27 @@ class TimingJob(BaseModel):
     candidates: int
     settings: TimingSettings
 
+    @classmethod
+    def of(
+        cls,
+        points: list[TimedPoint],
+        pairs: Sequence[Pair],
+        dev: Pairs,
+        budget_ms: float,
+        candidates: int,
+        settings: TimingSettings,
+    ) -> "TimingJob":
+        assert dev.scores is not None
+        return cls(
+            points=points,
+            pairs=list(pairs),
+            dev_gold=list(dev.scores),
+            dev_groups=None if dev.groups is None else list(dev.groups),
+            budget_ms=budget_ms,
+            candidates=candidates,
+            settings=settings,
+        )
+
 
 class Speed(Record):
     throughput: Throughput
@@ -55,11 +77,12 @@ class Speed(Record):
     rerank: int | None
     indexed: int | None
 
-    def fields(self, budget_ms: float) -> dict[str, Any]:
+    def fields(self, budget_ms: float, test_pairs: int) -> dict[str, Any]:
         """The fields of a `Point` that timing decides."""
         return {
             "pairs_in_budget": self.throughput.in_budget(budget_ms),
             "pairs_spread": self.throughput.spread(budget_ms),
+            "test_seconds": summarize([test_pairs / rate for rate in self.throughput.rates]),
             "cpu_share": self.throughput.cpu_share,
             "rerank_in_budget": self.rerank,
             "indexed_in_budget": self.indexed,

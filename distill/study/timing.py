@@ -14,7 +14,7 @@ from clinsim.timing.machine import describe_machine
 from distill.config import StudyConfig, settings_of
 from distill.families import FAMILIES
 from distill.presets import TimingSettings
-from distill.study.ladder import Predict
+from distill.study.ladder import Predict, ScorePairs
 from distill.study.plan import Plan, Series
 from distill.study.step import Context, Step
 from distill.study.timer import Speeds, TimedPoint, TimingJob, time_points
@@ -31,6 +31,7 @@ class Rung:
     variant: Variant
     predictions: dict[int, Predict]  # by seed
     kept: Train  # the best seed on dev, which is the one timed and shipped
+    side_scores: dict[str, list[ScorePairs]]  # the side tests that every one of those seeds finished
 
     @property
     def id(self) -> str:
@@ -52,8 +53,12 @@ def finished_rungs(plan: Plan, failed: Collection[str], store: Store) -> list[Ru
         trained = [step for step in series.seeds if step.key not in failed]
         for variant, steps in series.rungs.items():
             done = {seed: step for seed, step in enumerate(steps) if step.key not in failed}
-            if done:
-                rungs.append(Rung(series, variant, done, best_on_dev([s for s in trained if s.seed in done], store)))
+            if not done:
+                continue
+            sides = {name: [seeds[seed] for seed in done] for name, seeds in series.side_scores[variant].items()}
+            whole = {name: seeds for name, seeds in sides.items() if not any(step.key in failed for step in seeds)}
+            kept = best_on_dev([step for step in trained if step.seed in done], store)
+            rungs.append(Rung(series, variant, done, kept, whole))
     return rungs
 
 
@@ -74,7 +79,6 @@ class Timing(Step):
     host: str  # two machines can describe themselves alike
 
     def run(self, context: Context) -> None:
-        assert self.dev.scores is not None
         points = [
             TimedPoint(
                 id=f"{series}-{variant}",
@@ -88,15 +92,7 @@ class Timing(Step):
             )
             for series, variant, model, predicted in self.points
         ]
-        job = TimingJob(
-            points=points,
-            pairs=list(self.pairs),
-            dev_gold=list(self.dev.scores),
-            dev_groups=None if self.dev.groups is None else list(self.dev.groups),
-            budget_ms=self.budget_ms,
-            candidates=self.candidates,
-            settings=self.settings,
-        )
+        job = TimingJob.of(points, self.pairs, self.dev, self.budget_ms, self.candidates, self.settings)
         time_points(job, self.machine, context.out / _FILE)
 
     def speeds(self, store: Store) -> Speeds:

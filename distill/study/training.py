@@ -48,11 +48,11 @@ class Train(Step):
     train: Pairs
     dev: Pairs
     scale: Scale
-    start: Checkpoint | Step | None
+    start: Checkpoint | Step
     teachers: tuple["Label", ...] = ()  # none for a model that learns from gold labels alone
 
     def run(self, context: Context) -> None:
-        start = context.folder(self.start) if isinstance(self.start, Step) else self.start and self.start.path
+        start = context.folder(self.start) if isinstance(self.start, Step) else self.start.path
         fitting = Fitting(self.train, self.dev, self.scale, self.seed, context.work, context.device, start)
         model = FAMILIES[self.family].fit(self.settings, fitting, self._lessons(context) if self.teachers else None)
         quality = require_varied(self.dev, model.pipeline().score(self.dev.texts).scores)
