@@ -3,6 +3,7 @@
 format: 1
 teacher: minilm
 data: stsb
+also_test: biosses
 effort: quick
 stand_in: true
 out: reports/stsb-quick

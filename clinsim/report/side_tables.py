@@ -73,9 +73,7 @@ def probe_drops(results: Results) -> Table:
         Column("P", lambda row: row[1].p, fmt.p_value),
     ]
     sources = [(point, model, (point, drop)) for point, model, _ in each_point(results) for drop in point.probe_drops]
-    caption = (
-        "After these steps, a kind of test probe is ranked rightly less often, by a one-sided sign test."
-    )
+    caption = "After these steps, a kind of test probe is ranked rightly less often, by a one-sided sign test."
     return Table("probe-drops", "Steps that made a kind of probe clearly worse", caption, *tabulate(columns, sources))
 
 
@@ -88,9 +86,7 @@ def other_tests(results: Results) -> Table:
         Column("Test set", lambda row: row[1].name, kind="word"),
         Column("Pairs", lambda row: row[1].pairs, fmt.count),
         Column("Pearson", lambda row: row[1].pearson, fmt.score),
-        Column(
-            "95% interval", interval, fmt.score_range, "range"
-        ),
+        Column("95% interval", interval, fmt.score_range, "range"),
         Column("Spearman", lambda row: row[1].spearman, fmt.score),
         Column("AUC", lambda row: row[1].auc, fmt.score, optional=True),
     ]

@@ -11,7 +11,7 @@ from clinsim.results import Record
 
 ScoreCall = Callable[[Sequence[Pair]], object]
 
-_SHORTEST_ROUND_SECONDS = 0.25  # a fast model repeats its pairs until the clock can be trusted
+SHORTEST_ROUND_SECONDS = 0.25  # a fast model repeats its pairs until the clock can be trusted
 
 
 class Throughput(Record):
@@ -44,11 +44,11 @@ def size_workload(score: ScoreCall, pairs: Sequence[Pair], seconds: float, fewes
     """Warms a model up, and gives it as many of the pairs as it scores in about `seconds`."""
     probe = spread_sample(pairs, max(1, fewest // 8))
     score(probe[:2])
-    affordable = int(seconds * rate_of(Workload(score, probe), shortest=0.05)[0])
+    affordable = int(seconds * rate_of(Workload(score, probe), shortest=min(0.05, seconds))[0])
     return Workload(score, spread_sample(pairs, max(fewest, affordable)))
 
 
-def rate_of(workload: Workload, shortest: float = _SHORTEST_ROUND_SECONDS) -> tuple[float, float]:
+def rate_of(workload: Workload, shortest: float = SHORTEST_ROUND_SECONDS) -> tuple[float, float]:
     """Pairs a second, and CPU time over wall time."""
     wall, cpu, passes = time.perf_counter(), time.process_time(), 0
     while not passes or time.perf_counter() - wall < shortest:
@@ -58,11 +58,13 @@ def rate_of(workload: Workload, shortest: float = _SHORTEST_ROUND_SECONDS) -> tu
     return passes * len(workload.pairs) / elapsed, used / elapsed
 
 
-def interleave(workloads: Mapping[str, Workload], rounds: int) -> dict[str, Throughput]:
+def interleave(
+    workloads: Mapping[str, Workload], rounds: int, shortest: float = SHORTEST_ROUND_SECONDS
+) -> dict[str, Throughput]:
     """Each round visits every model, so that a slow spell of the machine falls on all of them."""
     seen: dict[str, list[tuple[float, float]]] = {name: [] for name in workloads}
     for name in track(list(workloads) * rounds, "timing"):
-        seen[name].append(rate_of(workloads[name]))
+        seen[name].append(rate_of(workloads[name], shortest))
     return {
         name: Throughput(
             rates=[rate for rate, _ in runs],

@@ -23,7 +23,7 @@ from clinsim.runtime import Scorer, load
 from clinsim.significance import summarize
 from clinsim.timing.capacity import indexed_capacity, rerank_capacity
 from clinsim.timing.machine import ONE_THREAD, pin
-from clinsim.timing.throughput import Throughput, Workload, interleave, rate_of, size_workload
+from clinsim.timing.throughput import SHORTEST_ROUND_SECONDS, Throughput, Workload, interleave, rate_of, size_workload
 from distill.presets import TimingSettings
 
 _TORCH_BATCHES = (4, 8, 16, 32, 64, 128, 256)
@@ -111,6 +111,7 @@ def time_points(job: TimingJob, machine: Machine, result: Path) -> Speeds:
 def _measure(job: TimingJob) -> dict[str, Speed]:
     scorers = {point.id: load(point.folder) for point in job.points if point.variant in ("onnx", "int8")}
     load_model = cache(_load_trained)
+    shortest = min(SHORTEST_ROUND_SECONDS, job.settings.round_seconds)
     workloads: dict[str, Workload] = {}
     ladder_pairs: dict[str, list[Pair]] = {}
     for point in track(job.points, "warming up"):
@@ -125,9 +126,11 @@ def _measure(job: TimingJob) -> dict[str, Speed]:
         # The rungs of one ladder read the same pairs, so that their ratios owe nothing to the sample.
         pairs = ladder_pairs.setdefault(point.series, list(sized.pairs))
         workloads[point.id] = (
-            Workload(score, pairs) if point.id in scorers else _best_batch(load_model(point.folder), pairs)
+            Workload(score, pairs)
+            if point.id in scorers
+            else _best_batch(load_model(point.folder), pairs, shortest / 2)
         )
-    throughputs = interleave(workloads, job.settings.rounds)
+    throughputs = interleave(workloads, job.settings.rounds, shortest)
     reranks = _reranks(job, scorers, throughputs)
     return {
         point.id: Speed(
@@ -146,13 +149,13 @@ def _load_trained(folder: Path) -> Trained:
     return load_trained(folder)
 
 
-def _best_batch(model: Trained, pairs: list[Pair]) -> Workload:
+def _best_batch(model: Trained, pairs: list[Pair], shortest: float) -> Workload:
     """Climbs from 16 in whichever direction is faster, so that the fair baseline is PyTorch at its best."""
 
     def workload(place: int) -> Workload:
         return Workload(model.pipeline(_TORCH_BATCHES[place]).score, pairs)
 
-    rate: Callable[[int], float] = cache(lambda place: rate_of(workload(place), shortest=0.1)[0])
+    rate: Callable[[int], float] = cache(lambda place: rate_of(workload(place), shortest)[0])
     best = _TORCH_BATCHES.index(16)
     for direction in (1, -1):
         while 0 <= best + direction < len(_TORCH_BATCHES) and rate(best + direction) > rate(best):

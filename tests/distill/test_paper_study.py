@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 import yaml
 
+import clinsim
 from clinsim import ClinsimError
 from clinsim.data import sample_pairs
+from clinsim.probes import load_probes
 from clinsim.results import read_results
 from distill.config import StudyConfig
 from distill.study.plan import plan_study
@@ -43,6 +45,9 @@ def write_clinical_sts(folder):
 def runs(once, tiny):
     def run_both(root):
         (root / "terms.txt").write_text("foot drop\n")
+        other = sample_pairs().take(range(5, 900, 48))
+        rows = [f"{a}\t{b}\t{score / 5}\n" for (a, b), score in zip(other.texts, other.scores, strict=True)]
+        (root / "other.tsv").write_text("".join(rows))
         small = {"cnn": {"filters": 32}, "biosentvec": {"dense": [16]}, "forest": {"trees": 5}}
         overrides = tiny | {
             "data": write_clinical_sts(root / "clinicalsts"),
@@ -51,6 +56,7 @@ def runs(once, tiny):
                 "biosentvec": write_sent2vec(root / "bio.bin", sample_words()),
                 "lexicon": root / "terms.txt",
             },
+            "also_test": root / "other.tsv",
             "seeds": 1,
             "model_seeds": {"forest": 2},
             "settings": tiny["settings"] | small,
@@ -85,6 +91,32 @@ def test_the_ensemble_is_the_mean_of_the_four_best_on_dev_at_their_summed_cost(r
     for row in csv.DictReader((runs / "paper-compressed" / "predictions.csv").read_text().splitlines()):
         mean = np.mean([float(row[f"{point.id}@0"]) for point in best])
         assert float(row["ensemble-torch@0"]) == pytest.approx(mean, abs=1e-5)
+
+
+def test_the_papers_tables_and_figure_are_written_for_print(runs):
+    run = runs / "paper"
+    for name in ("ranking", "accuracy", "bands", "worst-pairs", "published", "probes", "other-tests"):
+        assert (run / "tables" / f"{name}.tex").read_text().count("orest") > 0
+    assert (run / "bands.pdf").read_bytes().startswith(b"%PDF")
+    ranking = list(csv.DictReader((run / "tables" / "ranking.csv").read_text().splitlines()))
+    assert {row["Point"] for row in ranking} == {f"{series}-{rungs[0]}" for series, rungs in PAPER.items()}
+    assert sorted(row["Pearson P"] for row in ranking) == ["best"] + ["too few"] * 6
+    assert "measured on ClinicalSTS, as this run's were, but on other hardware" in (run / "report.md").read_text()
+
+
+def test_every_point_is_scored_on_the_other_set_and_the_probes_as_its_bundle_would(runs):
+    results = read_results(runs / "paper-compressed")
+    assert all(point.probes and point.other_tests[0].name == "other.tsv" for point in results.points)
+    point, other = results.point("tinybert-int8"), sample_pairs().take(range(5, 900, 48))
+    model = clinsim.load(runs / "paper-compressed" / point.bundle)
+    (tested,) = point.other_tests
+    assert tested.pearson == pytest.approx(np.corrcoef(other.scores, model.score_counted(other.texts).scores)[0, 1])
+    assert tested.interval[0] < tested.pearson < tested.interval[1]
+    doses = [probe for probe in load_probes() if (probe.kind, probe.split) == ("dose", "test")]
+    same = model.score_counted([(probe.sentence, probe.same) for probe in doses]).scores
+    changed = model.score_counted([(probe.sentence, probe.changed) for probe in doses]).scores
+    (reported,) = (one for one in point.probes if (one.kind, one.split) == ("dose", "test"))
+    assert (reported.right, reported.same_gap) == pytest.approx((np.mean(same > changed), 5 - same.mean()), abs=1e-5)
 
 
 def test_the_forest_keeps_13_features_from_five_families_and_declares_a_lexicon(runs):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from clinsim.results import Band, Change, DataSummary, Failure, Machine, Metrics, Miss, Point, Results, Role, Variant
+from clinsim.significance import compare_models, summarize, summarize_metrics
 
 BERT = "bert-base-cased (stand-in for ClinicalBERT)"
 TINY = "4 layers of all-MiniLM-L6-v2 (stand-in for TinyBERT)"
@@ -43,10 +44,12 @@ def ladder(
             dev=metrics(own + 0.02),
             test=metrics(own),
             test_interval=(own - 0.018, own + 0.016),
+            over_seeds=summarize_metrics([metrics(own)]),
             bundle_dev=metrics(own + 0.02),
             bundle_test=metrics(own),
             pairs_in_budget=speed,
             pairs_spread=(speed * 0.96, speed * 1.03),
+            test_seconds=summarize([150 / speed * share for share in (0.97, 1, 1.04)]),
             cpu_share=0.99,
             rerank_in_budget=int(speed * 0.9 * towers) if bundled else None,
             indexed_in_budget=100_000 if bundled and towers == 2 else None,
@@ -105,6 +108,7 @@ def study(points: list[Point], recommended: str | None, **changes: Any) -> Resul
         recommended=recommended,
         best_fitting=recommended,
         points=[point.model_copy(update={"on_frontier": on_frontier(point)}) for point in points],
+        comparisons=compare_models(points),
     )
     return results.model_copy(update=changes)
 

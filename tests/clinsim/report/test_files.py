@@ -9,6 +9,7 @@ from clinsim.results import Metrics
 from tests.clinsim.report import studies
 
 TABLES = ["points", "steps", "against-teacher", "against-control", "bands", "accuracy", "timing", "worst-pairs"]
+TABLES += ["ranking", "ranking-compressed", "published"]
 FILES = {"report.html", "report.md", "pareto.svg", "pareto.png", "pareto.pdf"}
 
 
@@ -24,7 +25,8 @@ def written(tmp_path_factory: pytest.TempPathFactory) -> dict[str, bytes]:
 
 
 def test_every_file_is_written_and_no_partial_one_is_left(written: dict[str, bytes]) -> None:
-    assert set(written) == FILES | {f"tables/{name}.{extension}" for name in TABLES for extension in ("csv", "tex")}
+    tables = {f"tables/{name}.{extension}" for name in TABLES for extension in ("csv", "tex")}
+    assert set(written) == FILES | tables | {"bands.svg", "bands.png", "bands.pdf"}
     assert written["pareto.png"].startswith(b"\x89PNG") and written["pareto.pdf"].startswith(b"%PDF")
     assert ElementTree.fromstring(written["pareto.svg"]).tag.endswith("svg")
 
@@ -43,7 +45,7 @@ def test_markdown_opens_with_the_recommendation_and_the_bundle(written: dict[str
     assert "bundles/tinybert-int8" in second
 
 
-@pytest.mark.parametrize("name", ["report.html", "report.md", "pareto.svg", "tables/points.tex"])
+@pytest.mark.parametrize("name", ["report.html", "report.md", "pareto.svg", "bands.svg", "tables/points.tex"])
 def test_model_labelled_data_is_declared(written: dict[str, bytes], name: str) -> None:
     assert MODEL_LABELLED in written[name].decode()
 

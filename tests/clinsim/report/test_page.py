@@ -39,7 +39,7 @@ def opened(browser: Browser, results: Results, folder: Path) -> Iterator[Page]:
     """Fails on any console message, and on any request but for the page itself."""
     path = folder / "report.html"
     filled = [table for table in tables(results) if table.rows]
-    path.write_text(to_html(results, plan_chart(results), filled), encoding="utf-8")
+    path.write_text(to_html(results, plan_chart(results), filled, None), encoding="utf-8")
     errors: list[str] = []
     requests: list[str] = []
     with browser.new_context(viewport={"width": 1280, "height": 900}, offline=True) as context:
