@@ -1,4 +1,4 @@
-"""Score clinical sentence pairs with a compressed model. The names in `__all__` are the package's whole public API."""
+"""Score clinical sentence pairs with a compressed model. The public API is `__all__`, and `sts_metric.StsMetric`."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -8,4 +8,6 @@ student: all
 baseline: all
 effort: standard
 seeds: 10
+settings:
+  timing: {rounds: 10}
 out: runs/paper-compressed

@@ -7,4 +7,6 @@ teacher: none
 baseline: all
 effort: standard
 seeds: 10
+settings:
+  timing: {rounds: 10}
 out: runs/paper

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -30,7 +32,10 @@ def table(tmp_path_factory):
 @pytest.fixture(scope="module", params=SMALL)
 def fitted(request, table, tmp_path_factory):
     """The family's name, its model after a save and a load, its bundle and its dev pairs."""
-    name, pairs = request.param, sample_pairs()
+    name, texts = request.param, sample_pairs().texts
+    # The vectors are random, so the labels are what those can show: the share of words in common.
+    words = [[set(re.findall(r"\w+", side.lower())) for side in pair] for pair in texts]
+    pairs = Pairs(texts, tuple(5 * len(first & second) / len(first | second) for first, second in words))
     train, dev = pairs.take(range(0, 900, 3)), pairs.take(range(1, 900, 7))
     train = Pairs(tuple((f"{NAME} {first}", second) for first, second in train.texts), train.scores)
     work, saved, bundle = (tmp_path_factory.mktemp(name) for _ in range(3))
@@ -44,7 +49,7 @@ def fitted(request, table, tmp_path_factory):
 def test_the_bundle_gives_the_trained_models_scores_in_either_order(fitted):
     _, model, bundle, dev = fitted
     expected, scorer = model.pipeline().score(dev.texts).scores, clinsim.load(bundle)
-    assert pearson(dev.scores, expected) > 0.3
+    assert pearson(dev.scores, expected) > 0.6
     np.testing.assert_allclose(scorer.score(dev.texts), expected, atol=1e-4)
     np.testing.assert_allclose(scorer.score([pair[::-1] for pair in dev.texts]), expected, atol=1e-4)
     np.testing.assert_allclose(model.pipeline(64, 170).score(dev.texts).scores, expected, atol=1e-4)

@@ -59,7 +59,8 @@ def test_students_are_compared_with_their_controls_and_teachers() -> None:
 def test_every_table_names_the_stand_in_and_the_stand_in_teacher() -> None:
     for each in tables(studies.typical()):
         names = {row.model for row in each.rows if row.point.series == "tinybert"}
-        assert names == {f"{TINY}, taught by {BERT}"}, each.name
+        if each.rows and each.name != "published":  # the paper has no students
+            assert names == {f"{TINY}, taught by {BERT}"}, each.name
 
 
 def test_a_single_real_teacher_is_not_repeated_in_its_students_names() -> None:

@@ -27,9 +27,9 @@ DISTILL = Path(sys.executable).with_name("distill")
 @pytest.fixture
 def cluster(monkeypatch):
     with tempfile.TemporaryDirectory(prefix="ray") as home:  # short, since it holds sockets
-        for name, value in private_cluster_variables(Path(home)).items():
+        for name, value in (private_cluster_variables(Path(home)) | {"RAY_TMPDIR": home}).items():
             monkeypatch.setenv(name, value)
-        command = [sys.executable, "-P", TESTS / "ray_nodes.py", home]
+        command = [sys.executable, "-P", TESTS / "ray_nodes.py"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=home) as nodes:
             yield next(line.split()[1] for line in nodes.stdout if line.startswith("address "))
 

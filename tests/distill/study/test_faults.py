@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,9 @@ from tests.conftest import TINY_SETTINGS
 def start(config, out, log):
     command = [Path(sys.executable).with_name("distill"), "run", "--config", config, "--out", out]
     with log.open("w") as file:
-        return subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True)
+        # A shell's background job ignores Ctrl-C, and its children would inherit that.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True, preexec_fn=heed)
 
 
 def finished(store):

@@ -1,0 +1,95 @@
+"""Saves what this version stores, as a sample that later ones must open. Run it once for each new format.
+
+python -m tests.formats.make_sample tests/formats/NAME.tar.xz
+"""
+
+import json
+import os
+import shutil
+import sys
+import tarfile
+import tempfile
+from contextlib import chdir
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import yaml
+
+import clinsim
+from baselines.catalog import CHECKPOINTS
+from baselines.hub import fetched_folder
+from clinsim.data import sample_pairs
+from distill import StudyConfig, run_study
+from distill.config import settings_of
+from distill.presets import SECTIONS
+from tests import lookalikes
+from tests.conftest import TINY_SETTINGS
+
+_SMALL = {
+    "cross-encoder": TINY_SETTINGS["cross-encoder"] | {"dense": [4]},
+    "bilstm": TINY_SETTINGS["bilstm"] | {"hidden": 4},
+    "cnn": {"filters": 8, "character_width": 2, "dense": [4]},
+    "biosentvec": {"dense": [4]},
+    "forest": {"trees": 3},
+}
+
+
+def write_inputs():
+    few_words, narrow = lookalikes.vocabulary, partial(lookalikes.bert_config, max_position_embeddings=128)
+    with (
+        patch.object(lookalikes, "vocabulary", lambda cased: few_words(cased)[:180]),
+        patch.object(lookalikes, "bert_config", lambda pieces, **_: narrow(pieces, width=8, layers=1)),
+    ):
+        folders = {name: fetched_folder(Path("models"), named.hub_id) for name, named in CHECKPOINTS.items()}
+        lookalikes.write_checkpoint(folders["clinicalbert"], cased=True)
+        lookalikes.write_sentence_encoder(folders["minilm"])
+    pairs = sample_pairs().take(range(0, 900, 12))
+    rows = [f"{first}\t{second}\t{score}\n" for (first, second), score in zip(pairs.texts, pairs.scores, strict=True)]
+    Path("pairs.tsv").write_text("".join(rows))
+    values = {
+        "format": 1,
+        "teacher": "minilm",
+        "student": "bilstm",
+        "baseline": ["clinicalbert", "cnn", "biosentvec", "forest"],
+        "data": "pairs.tsv",
+        "effort": "quick",
+        "budget_ms": 5,
+        "candidates": 1,
+        "stand_in": True,
+        "models": "models",
+        "offline": True,
+        "out": "run",
+    }
+    config = StudyConfig(**values, settings=TINY_SETTINGS | _SMALL)
+    # In full, so that a later change of a preset does not look like a change of keys.
+    values["settings"] = {section: settings_of(config, section).model_dump(mode="json") for section in SECTIONS}
+    Path("study.yaml").write_text(yaml.safe_dump(values))
+
+
+def write_outputs():
+    os.environ["CLINSIM_STORE"] = "store"
+    outcome = run_study(StudyConfig.from_file("study.yaml"))
+    assert not outcome.failures, outcome.failures
+    model, candidates = clinsim.load("run/bundles/bilstm-onnx"), ["Denies chest pain.", "Left knee swollen."]
+    model.index(candidates).save("candidates.index")
+    hits = [(hit.index, hit.score) for hit in model.rerank("No chest pain.", candidates)]
+    Path("hits.json").write_text(json.dumps(hits))
+    shutil.rmtree("store/locks")
+    shutil.rmtree("run/tables")
+    for pattern in ("report.*", "pareto.*", "bands.*"):
+        for rebuilt in Path("run").glob(pattern):
+            rebuilt.unlink()
+
+
+def unowned(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).absolute()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        write_inputs()
+        write_outputs()
+        with tarfile.open(target, "w:xz") as archive:
+            archive.add(".", filter=unowned)

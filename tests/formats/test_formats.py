@@ -1,0 +1,74 @@
+"""What an earlier release stored still opens, and means the same. Never replace a sample: add one."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import clinsim
+from clinsim.data import load_dataset
+from clinsim.report import write_report
+from clinsim.results import RESULTS_FORMAT, read_results
+from clinsim.runtime.index import INDEX_FORMAT
+from clinsim.runtime.manifest import BUNDLE_FORMAT
+from clinsim.store import STORE_FORMAT, Store
+from distill import StudyConfig
+from distill.config import CONFIG_FORMAT
+from distill.families import load_trained
+from distill.study.folder import read_predictions
+from distill.study.plan import plan_study
+from distill.study.run import check_study
+from distill.study.step import is_done
+
+SAMPLES = Path(__file__).parent
+
+
+@pytest.fixture(params=["v1"])
+def stored(request, tmp_path, monkeypatch):
+    with tarfile.open(SAMPLES / f"{request.param}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_each_current_format_has_a_sample():
+    assert {BUNDLE_FORMAT, CONFIG_FORMAT, INDEX_FORMAT, RESULTS_FORMAT, STORE_FORMAT} == {1}
+
+
+def test_bundles_and_trained_models_give_the_scores_that_they_gave(stored):
+    results, test = read_results(stored / "run"), load_dataset("pairs.tsv").test.texts
+    predictions = read_predictions(results, stored / "run")
+    assert {point.model for point in results.points} == {
+        "minilm",
+        "bilstm",
+        "clinicalbert",
+        "cnn",
+        "biosentvec",
+        "forest",
+    }
+    for point in results.points:
+        if point.bundle:
+            scores = clinsim.load(stored / "run" / point.bundle).score_counted(test).scores
+        else:
+            scores = load_trained(Store().folder(point.trained_key)).pipeline().score(test).scores
+        np.testing.assert_allclose(scores, predictions[point.id][0], atol=0.05 if point.variant == "int8" else 1e-3)
+
+
+def test_the_config_finds_every_step_in_the_store(stored):
+    config = StudyConfig.from_file("study.yaml")
+    steps = plan_study(config, check_study(config)).steps
+    assert steps and [step.title for step in steps if not is_done(step, Store())] == []
+
+
+def test_the_run_folder_gives_its_report_again(stored):
+    results = read_results(stored / "run")
+    write_report(results, stored / "run")
+    assert (stored / "run" / "report.md").read_text().startswith(f"**Deploy {results.recommended}**")
+
+
+def test_the_index_gives_the_same_ranking(stored):
+    model = clinsim.load("run/bundles/bilstm-onnx")
+    hits = [(hit.index, hit.score) for hit in model.rerank("No chest pain.", model.load_index("candidates.index"))]
+    np.testing.assert_allclose(hits, json.loads((stored / "hits.json").read_text()), atol=1e-3)
