@@ -1,12 +1,17 @@
 """Score clinical sentence pairs with a compressed model. The public API is `__all__`, and `sts_metric.StsMetric`."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 from clinsim.errors import ClinsimError, TruncationWarning
 
 if TYPE_CHECKING:
     from clinsim.runtime import Hit, Index, Ranking, Scored, Scorer, load
+
+# ONNX Runtime reports to its maker unless it finds this as it loads; its call to turn that off comes too late.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = ["ClinsimError", "Hit", "Index", "Ranking", "Scored", "Scorer", "TruncationWarning", "load"]

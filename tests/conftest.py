@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from filelock import FileLock
 
 # Tiny models gain nothing from threads, and the tests run in parallel.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 GUARDED_PATH = os.pathsep.join(filter(None, [str(Path(__file__).parent / "network_guard"), os.getenv("PYTHONPATH")]))
 
@@ -117,7 +118,11 @@ def _study(name, values, once, distill):
         (root / "study.yaml").write_text(yaml.safe_dump(values))
         # With an empty cache, the hub's own offline switch off, and any connection fatal.
         guarded = {"HF_HOME": root / "empty", "HF_HUB_OFFLINE": 0, "PYTHONPATH": GUARDED_PATH}
-        line = "distill run --config study.yaml --out run >stdout 2>stderr"
+        # The guard sees only Python's sockets, and a native library can open its own.
+        tracer = "strace -f -qq --seccomp-bpf -e trace=connect -e signal=none -o connections" * bool(
+            shutil.which("strace")
+        )
+        line = f"env -u ORT_DISABLE_TELEMETRY {tracer} distill run --config study.yaml --out run >stdout 2>stderr"
         done = distill(line, root, CLINSIM_STORE=root / "store", **guarded)
         assert done.returncode == 0, (root / "stderr").read_text()
 

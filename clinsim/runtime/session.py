@@ -10,7 +10,7 @@ from clinsim.runtime.featurizer import Feeds
 
 
 def open_graph(path: Path) -> Callable[[Feeds], np.ndarray]:
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # for a program that imported it before clinsim
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # the default is a pool as large as the host
     options.enable_mem_pattern = False  # it would keep a plan for every input shape

@@ -14,7 +14,8 @@ from clinsim.errors import ClinsimError
 from clinsim.timing.machine import usable_cores
 
 LOCAL = "local"
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0"}
+# A head made by `ray start` reports even that its statistics are off, unless it has no address to report to.
+_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
 # Ray reads this once, as it is imported. Despite its name, it keeps a cluster on loopback under Linux too.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _OBJECT_STORE_BYTES = 500_000_000  # it holds only steps; their results go to our own store

@@ -37,6 +37,19 @@ def test_the_network_guard_can_fail(distill):
     )
 
 
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_no_native_library_opens_a_connection_either(study):
+    assert "AF_INET" not in (study.out.parent / "connections").read_text()
+
+
+@pytest.mark.parametrize("module", ["clinsim.runtime", "export.int8"])
+def test_onnx_runtime_starts_with_its_telemetry_off(distill, tmp_path, module):
+    """With it on, ONNX Runtime saves an identifier for the machine as it is imported."""
+    line = f"env -u ORT_DISABLE_TELEMETRY python -c 'import {module}, onnxruntime'"
+    assert distill(line, HOME=tmp_path, XDG_CACHE_HOME=tmp_path).returncode == 0
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_every_model_is_on_every_rung(cross_study):
     ladders = {"clinicalbert": ["as-published", "torch", "onnx", "int8"]} | {
         f"{name}{kind}": ["torch", "onnx", "int8"] for name in ("bilstm", "tinybert") for kind in ("", "-control")
