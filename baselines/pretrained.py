@@ -44,7 +44,7 @@ def config_values(config: Any) -> dict[str, Any]:
     return values
 
 
-def blank_encoder(values: dict[str, Any]) -> nn.Module:
+def blank_encoder(values: dict[str, Any]) -> Any:
     # Eager attention traces to the pattern that ONNX Runtime fuses.
     encoder = transformers.AutoModel.from_config(config_from(values), attn_implementation="eager")
     return _without_pooler(encoder)
