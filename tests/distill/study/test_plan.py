@@ -99,3 +99,11 @@ def test_a_bad_config_file_names_its_fault(tmp_path, text, cause):
     (tmp_path / "study.yaml").write_text(text)
     with pytest.raises(ClinsimError, match=cause):
         StudyConfig.from_file(tmp_path / "study.yaml")
+
+
+@pytest.mark.parametrize("name", ["paper", "paper-compressed", "smoke", "stsb", "stsb-quick"])
+def test_each_config_is_valid_and_opens_with_its_command_and_cost(name):
+    path = Path(__file__).parents[3] / "configs" / f"{name}.yaml"
+    command, cost = path.read_text().splitlines()[:2]
+    assert command.startswith(f"# distill run --config configs/{name}.yaml") and cost.startswith("# Cost: ")
+    assert StudyConfig.from_file(path).format == 1
