@@ -142,6 +142,10 @@ def server_cost(bundle: Path, pairs: Sequence[Pair]) -> None:
     show("server adds, 100 candidates", f"{middle:.1f} ms to {base:.1f} ms (quartiles {low:.1f} to {high:.1f})")
 
 
+def cpu_seconds_of_children() -> float:
+    return os.times().children_user + os.times().children_system
+
+
 def streaming(bundle: Path, pairs: Sequence[Pair], counts: Sequence[int] = (100_000, 1_000_000)) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "pairs.tsv")
@@ -149,17 +153,22 @@ def streaming(bundle: Path, pairs: Sequence[Pair], counts: Sequence[int] = (100_
             with path.open("w", encoding="utf-8") as file:
                 file.write("sentence1\tsentence2\n")
                 file.writelines(f"{first}\t{second}\n" for first, second in islice(cycle(pairs), count))
-            seconds, peak = run_python(COMMAND_LINE, "score", bundle, path)
-            show(f"distill score, {count:,} pairs", f"{seconds:.1f} s, {peak:.0f} MB")
+            before = cpu_seconds_of_children()
+            _, peak = run_python(COMMAND_LINE, "score", bundle, path)
+            show(f"distill score, {count:,} pairs", f"{cpu_seconds_of_children() - before:.1f} s of CPU, {peak:.0f} MB")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("bundles", metavar="BUNDLE", type=Path, nargs="+")
-    parser.add_argument("--stream", action="store_true", help="also score 1,100,000 pairs; give a fast bundle")
+    parser.add_argument("--stream", action="store_true", help="score 1,100,000 pairs instead; give a fast bundle")
     arguments = parser.parse_args()
     pairs = sample_pairs().texts
     print(f"{describe_machine().cpu}, one core, the built-in sample")
+    if arguments.stream:
+        for bundle in arguments.bundles:
+            streaming(bundle, pairs)
+        return
     with one_core():
         start_up("distill --help", COMMAND_LINE, "--help")
     for bundle in arguments.bundles:
@@ -169,8 +178,6 @@ def main() -> None:
             start_up("process start to first score", FIRST_SCORE, bundle)
             deadline(bundle, pairs)
             server_cost(bundle, pairs)
-            if arguments.stream:
-                streaming(bundle, pairs)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def draw_bands(chart: Chart) -> Figure | None:
     panels[len(bands) // 2].set_xlabel("Mean squared error on test (lower is better)", color=INK)
     figure.suptitle("Error by similarity band", size=14, weight="bold", color=INK)
     keys = [
-        Patch(color=MUTED, alpha=0.6, label="before compression"),
+        Patch(color=MUTED, alpha=0.6, label="first rung (before export)"),
         Line2D([], [], label="last rung (int8 where there is one)", marker="o", ms=4.5, color=INK, ls=""),
     ]
     if any(band.sd is not None for series in shown for band in series.marks[0].point.bands):

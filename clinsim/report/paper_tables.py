@@ -37,12 +37,12 @@ _CHEN_TEST_PAIRS = 429
 
 def ranking_before(results: Results) -> Table:
     comparison = results.comparisons[0] if results.comparisons else None
-    return _ranking(results, comparison, "ranking", "Models ranked, before compression", "first")
+    return _ranking(results, comparison, "ranking", "Models ranked, before export", "first")
 
 
 def ranking_after(results: Results) -> Table:
     comparison = results.comparisons[-1] if len(results.comparisons) > 1 else None
-    return _ranking(results, comparison, "ranking-compressed", "Models ranked, after compression", "last")
+    return _ranking(results, comparison, "ranking-compressed", "Models ranked, after export and int8", "last")
 
 
 def _ranking(results: Results, comparison: Comparison | None, name: str, title: str, rung: str) -> Table:
