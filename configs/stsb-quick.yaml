@@ -1,5 +1,5 @@
 # distill run --config configs/stsb-quick.yaml
-# Cost: about half an hour on two cores.
+# Cost: over an hour of CPU time on a slow core; see docs/benchmarks.md.
 format: 1
 teacher: minilm
 data: stsb

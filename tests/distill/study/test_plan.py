@@ -101,7 +101,7 @@ def test_a_bad_config_file_names_its_fault(tmp_path, text, cause):
         StudyConfig.from_file(tmp_path / "study.yaml")
 
 
-@pytest.mark.parametrize("name", ["paper", "paper-compressed", "smoke", "stsb", "stsb-quick"])
+@pytest.mark.parametrize("name", ["paper", "paper-compressed", "sample-bert", "smoke", "stsb", "stsb-quick"])
 def test_each_config_is_valid_and_opens_with_its_command_and_cost(name):
     path = Path(__file__).parents[3] / "configs" / f"{name}.yaml"
     command, cost = path.read_text().splitlines()[:2]
