@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -47,8 +48,14 @@ def connected(address: str) -> Iterator[None]:
         yield
 
 
+@cache
+def _home() -> tempfile.TemporaryDirectory[str]:
+    """One for the whole process: Ray saves a token there, and expects it again for a later cluster."""
+    return tempfile.TemporaryDirectory(prefix="clinsim-")
+
+
 def _start(scratch: Path, stack: ExitStack) -> None:
-    with _variables(private_cluster_variables(scratch)):
+    with _variables(private_cluster_variables(Path(_home().name))):
         import ray
 
         if ray.util.get_node_ip_address() != "127.0.0.1":

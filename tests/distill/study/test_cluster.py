@@ -136,3 +136,14 @@ def test_without_the_extra_a_study_is_planned_and_only_the_flag_is_refused(cross
     assert "Longest chain" in distill(line, tmp_path, PYTHONPATH=tmp_path).stdout
     refused = distill(f"{line} --ray local", tmp_path, PYTHONPATH=tmp_path)
     assert refused.returncode == 2 and "needs the ray extra" in refused.stderr
+
+
+def test_one_program_can_start_a_local_cluster_twice(distill, tmp_path):
+    (tmp_path / "twice.py").write_text("""
+from distill.study.ray_start import connected
+for number in (1, 2):
+    with connected("local"):
+        import ray
+        print(ray.get(ray.remote(lambda value: value).remote(number)))
+""")
+    assert distill("python twice.py", tmp_path).stdout.split()[-2:] == ["1", "2"]
