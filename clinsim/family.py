@@ -1,7 +1,6 @@
 """The line behind which models differ: a family is typed settings and a `fit` that returns a `Trained`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -29,7 +28,6 @@ class Fitting:
     work: Path  # survives a killed run, for checkpoints
     device: str = "cpu"
     start: Path | None = None  # the pretrained checkpoint or token table
-    resources: Mapping[str, Path] = field(default_factory=dict)  # any further files, by the family's name for them
 
 
 @dataclass(frozen=True)

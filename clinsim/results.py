@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -12,6 +12,7 @@ RESULTS_FORMAT = 1
 
 Role = Literal["baseline", "teacher", "student", "control", "ensemble", "peer"]
 Variant = Literal["as-published", "torch", "onnx", "int8"]
+VARIANTS: tuple[Variant, ...] = get_args(Variant)  # from the lowest rung up
 Interval = tuple[float, float]  # 95%, by bootstrap
 
 

@@ -3,14 +3,12 @@
 import math
 import statistics
 from collections.abc import Collection, Sequence
-from typing import get_args
 
 from scipy.stats import mannwhitneyu
 
-from clinsim.results import Comparison, Metrics, Point, Standing, Summary, Variant
+from clinsim.results import VARIANTS, Comparison, Metrics, Point, Standing, Summary, Variant
 
 LEVEL = 0.05
-_VARIANTS: tuple[Variant, ...] = get_args(Variant)
 _EXACT_BELOW = 50
 
 
@@ -38,7 +36,7 @@ def rank_sum_p(first: Sequence[float], second: Sequence[float]) -> float | None:
 
 
 def nearest_variant(own: Collection[Variant], wanted: Variant) -> Variant:
-    return min(own, key=lambda variant: abs(_VARIANTS.index(variant) - _VARIANTS.index(wanted)))
+    return min(own, key=lambda variant: abs(VARIANTS.index(variant) - VARIANTS.index(wanted)))
 
 
 def compare_models(points: Sequence[Point]) -> list[Comparison]:
@@ -49,7 +47,7 @@ def compare_models(points: Sequence[Point]) -> list[Comparison]:
             ladders.setdefault(point.series, {})[point.variant] = point
     return [
         _compare(variant, [ladder[nearest_variant(ladder, variant)] for ladder in ladders.values()])
-        for variant in _VARIANTS
+        for variant in VARIANTS
         if any(variant in ladder for ladder in ladders.values())
     ]
 

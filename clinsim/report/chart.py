@@ -11,8 +11,8 @@ from typing import Literal
 
 from clinsim.report.advice import MODEL_LABELLED, Advice, advise
 from clinsim.report.formatting import amount, count, counted, milliseconds, one_line, score
-from clinsim.report.ladders import VARIANTS, full_label, ladders, student_of
-from clinsim.results import Point, Results, Variant
+from clinsim.report.ladders import full_label, ladders, student_of
+from clinsim.results import VARIANTS, Point, Results, Variant
 
 # The first five are Okabe and Ito's, which stay apart under colour blindness; most studies need no more.
 COLOURS = (

@@ -1,12 +1,9 @@
 """How points relate to each other: which share a ladder, who taught whom, and what to call them."""
 
 from collections.abc import Iterator
-from typing import get_args
 
 from clinsim.report.formatting import one_line
-from clinsim.results import Point, Results, Variant
-
-VARIANTS: tuple[Variant, ...] = get_args(Variant)
+from clinsim.results import VARIANTS, Point, Results
 
 
 def ladders(results: Results) -> list[list[Point]]:

@@ -1,12 +1,12 @@
 """The paper's ensemble: the mean of the four best models on dev, at the sum of their costs. It trains nothing."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from clinsim.metrics import pearson
-from clinsim.results import Point, Variant
+from clinsim.results import VARIANTS, Point, Variant
 from clinsim.significance import nearest_variant, summarize
 from distill.study.inputs import Inputs
 from distill.study.records import Measured, Scores
@@ -26,7 +26,7 @@ def measure_ensemble(measured: Sequence[Measured], inputs: Inputs, show_text: bo
     if len(members) < 2:
         return [], ["There is no ensemble, since fewer than two of its models finished."]
     rungs: list[Measured] = []
-    for variant in get_args(Variant):
+    for variant in VARIANTS:
         if any(variant in ladder for ladder in members):
             parent = rungs[-1].point.id if rungs else None
             rungs.append(_combine([_at(ladder, variant) for ladder in members], variant, parent, inputs, show_text))
