@@ -92,11 +92,15 @@ def sentence_encoder(folder: Path) -> TransformerTowers:
     return TransformerTowers.around(load_encoder(folder), first_token)
 
 
-def fit_towers(settings: TowersSettings, fitting: Fitting) -> TorchModel:
+def untrained_towers(settings: TowersSettings, fitting: Fitting) -> TorchModel:
     assert fitting.start is not None
     network = sentence_encoder(fitting.start)
     # Half of a small model is its token table, and a few thousand pairs touch little of it.
     network.encoder.get_input_embeddings().requires_grad_(False)
-    model = TorchModel(network, load_featurizer(fitting.start, settings.max_length), fitting.scale)
+    return TorchModel(network, load_featurizer(fitting.start, settings.max_length), fitting.scale)
+
+
+def fit_towers(settings: TowersSettings, fitting: Fitting) -> TorchModel:
+    model = untrained_towers(settings, fitting)
     fit_to_gold(model, settings.schedule, fitting)
     return model

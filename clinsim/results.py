@@ -139,9 +139,12 @@ class Point(Record):
     bundle: str | None
     trained_key: str  # the store entry that holds the weights
     members: list[str] = []  # the points that an ensemble averages; it has no weights of its own
+    control: str | None = None  # a student's: the series of its gold-only twin
+    assistant_control: str | None = None  # and of its twin whose assistant never saw the cross-encoder
     from_parent: Change | None = None
     from_teacher: Change | None = None  # students, against the same variant
     from_control: Change | None = None
+    from_assistant_control: Change | None = None
     bands: list[Band] = []
     misses: list[Miss] = []
     other_tests: list[OtherTest] = []

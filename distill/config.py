@@ -2,7 +2,8 @@
 
 import difflib
 import os
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloa
 from baselines.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
 from clinsim.data import ReadOptions, Scale, parse_scale
 from clinsim.errors import ClinsimError
-from distill.presets import BASELINES, SECTIONS, STUDENTS, TEACHERS, Effort, preset
+from distill.peers.catalog import PEERS
+from distill.presets import BASELINES, QUICK_STUDENTS, SECTIONS, STUDENTS, TEACHERS, Effort, preset
 
 CONFIG_FORMAT = 1
 
@@ -30,6 +32,16 @@ NameOrPath = Annotated[str, BeforeValidator(lambda value: str(value) if isinstan
 ScaleValue = Annotated[Scale, BeforeValidator(lambda value: parse_scale(value) if isinstance(value, str) else value)]
 
 
+class NamedStudent(BaseModel):
+    """A student with a size, settings or teachers of its own."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    student: str
+    teacher: Names = ()  # none means the study's
+    settings: dict[str, Any] = {}  # on top of its family's section
+
+
 class StudyConfig(BaseModel):
     """Each field has the name of its flag. Bad values raise one ClinsimError that lists them all."""
 
@@ -39,6 +51,8 @@ class StudyConfig(BaseModel):
     teacher: Names = ("clinicalbert",)
     student: Names | None = None  # None is every student, if there is a teacher
     baseline: Names = ()
+    peer: Names = ()
+    peer_python: Path | None = None  # of the environment that holds the peers
     data: NameOrPath = "sample"
     also_test: Names = ()
     text: Names = ()
@@ -61,6 +75,7 @@ class StudyConfig(BaseModel):
     skip_bad_rows: bool = False
     model_seeds: dict[str, PositiveInt] = {}  # by model name, in place of `seeds`
     settings: dict[str, dict[str, Any]] = {}  # by section, on top of the effort's preset
+    named_students: dict[str, NamedStudent] = {}
 
     def __init__(self, **values: Any) -> None:
         if isinstance(values.get("format"), int) and values["format"] > CONFIG_FORMAT:
@@ -92,10 +107,23 @@ class StudyConfig(BaseModel):
         return cls(**values | overrides)
 
 
-def students_of(config: StudyConfig) -> tuple[str, ...]:
-    if config.student is None or "all" in config.student:
-        return STUDENTS if config.teacher else ()
-    return config.student
+def students_of(config: StudyConfig) -> dict[str, NamedStudent]:
+    """Every student by name, each with its teachers filled in."""
+    families = config.student
+    if families is None or "all" in families:
+        usual = QUICK_STUDENTS if families is None and config.effort == "quick" else STUDENTS
+        families = usual if config.teacher else ()
+    named = {name: NamedStudent(student=name) for name in families} | config.named_students
+    return {name: one.model_copy(update={"teacher": one.teacher or config.teacher}) for name, one in named.items()}
+
+
+def teachers_of(config: StudyConfig) -> tuple[str, ...]:
+    named = (name for student in config.named_students.values() for name in student.teacher)
+    return tuple(dict.fromkeys([*config.teacher, *named]))
+
+
+def peers_of(config: StudyConfig) -> tuple[str, ...]:
+    return tuple(PEERS) if "all" in config.peer else config.peer
 
 
 def baselines_of(config: StudyConfig) -> tuple[str, ...]:
@@ -106,8 +134,8 @@ def read_options_of(config: StudyConfig) -> ReadOptions:
     return ReadOptions(config.columns, config.scale, config.encoding, config.group_by, config.skip_bad_rows)
 
 
-def settings_of(config: StudyConfig, section: str) -> Any:
-    return preset(section, config.effort, config.settings.get(section, {}))
+def settings_of(config: StudyConfig, section: str, *overrides: Mapping[str, Any]) -> Any:
+    return preset(section, config.effort, config.settings.get(section, {}), *overrides)
 
 
 def raise_together(faults: list[str]) -> None:
@@ -122,36 +150,48 @@ def _faults(config: StudyConfig) -> Iterator[str]:
     for what, given, choices in (
         ("--student", config.student or (), (*STUDENTS, "all", "none")),
         ("--baseline", config.baseline, (*BASELINES, "all")),
+        ("--peer", config.peer, (*PEERS, "all")),
+        ("named_students student", [one.student for one in config.named_students.values()], STUDENTS),
         ("--path name", config.path, (*CHECKPOINTS, *VECTORS, "lexicon")),
         ("settings section", config.settings, SECTIONS),
         (
             "model_seeds name",
             config.model_seeds,
-            (*config.teacher, *students_of(config), *baselines_of(config), *BASELINES),
+            (*teachers_of(config), *students_of(config), *baselines_of(config), *BASELINES, *peers_of(config)),
         ),
     ):
         for name in given:
             if name not in choices:
                 yield f"Unknown {what} {name!r}. Choose from: {', '.join(dict.fromkeys(choices))}."
     for section in sorted(config.settings.keys() & set(SECTIONS)):
-        try:
-            if getattr(settings_of(config, section), "teaching", True) is None:
-                yield f"settings.{section}.teaching cannot be empty. The study trains a gold-only control by itself."
-        except ValidationError as error:
-            yield from _described(error, type(preset(section, config.effort)).model_fields, f"settings.{section}.")
-    for name in config.teacher:
+        yield from _section_faults(config, section, {}, f"settings.{section}")
+    for name, student in config.named_students.items():
+        taken = name in (*STUDENTS, *CHECKPOINTS, *BASELINES, *PEERS, "assistant") or name.endswith("-control")
+        if taken or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+            yield f"{name!r} cannot name a student. Use a new name of small letters, digits and hyphens: tower-small."
+        if student.student in STUDENTS and student.settings:
+            yield from _section_faults(config, student.student, student.settings, f"named_students.{name}.settings")
+    for name in teachers_of(config):
         if name in (*VECTOR_MODELS, *VECTORS, "ensemble"):
             yield f"{name} cannot teach. Choose from: {', '.join(TEACHERS)}, a hub id or a folder."
-    if "ensemble" in baselines_of(config) and len({*config.teacher, *baselines_of(config)}) < 3:
+    if "ensemble" in baselines_of(config) and len({*teachers_of(config), *baselines_of(config)}) < 3:
         yield "The ensemble needs at least two other models. Add --baseline NAME, or use --baseline all."
     if config.ray and config.device not in ("auto", "cpu", "cuda"):
         yield f"Ray chooses each step's GPU, so --device {config.device} cannot be kept. Use auto, cpu or cuda."
-    if config.student and not config.teacher:
+    if not config.teacher and (config.student or not all(one.teacher for one in students_of(config).values())):
         yield "Students need a teacher. Add --teacher, or use --student none."
-    if not config.teacher and not config.baseline:
+    if not (teachers_of(config) or config.baseline or config.peer):
         yield "The study has no models. Add --teacher or --baseline."
     if config.scale and config.scale[0] >= config.scale[1]:
         yield "scale must go from low to high, such as 0-5."
+
+
+def _section_faults(config: StudyConfig, section: str, overrides: Mapping[str, Any], name: str) -> Iterator[str]:
+    try:
+        if getattr(settings_of(config, section, overrides), "teaching", True) is None:
+            yield f"{name}.teaching cannot be empty. The study trains a gold-only control by itself."
+    except ValidationError as error:
+        yield from _described(error, type(preset(section, config.effort)).model_fields, f"{name}.")
 
 
 def _described(error: ValidationError, known: Collection[str], prefix: str = "") -> Iterator[str]:

@@ -39,6 +39,8 @@ def _export_point(run: Path, point_id: str, folder: Path) -> None:
     point = results.point(point_id)
     if point.members:
         raise ClinsimError(f"{point_id} has no bundle. Export its members and average: {', '.join(point.members)}.")
+    if point.role == "peer":
+        raise ClinsimError(f"{point_id} is another tool's model, so it has no bundle. Choose a point of ours.")
     floats = [
         run / one.bundle
         for one in results.points

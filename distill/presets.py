@@ -8,12 +8,20 @@ from pydantic import NonNegativeFloat, PositiveInt
 from baselines.catalog import PAPER_BERTS
 from baselines.settings import BioSentVecSettings, CnnSettings, CrossEncoderSettings, ForestSettings, TowersSettings
 from clinsim.family import Settings
-from distill.students.settings import BiLstmSettings, TinyBertSettings, TransferSettings
+from distill.students.settings import (
+    AssistantSettings,
+    BiLstmSettings,
+    StaticSettings,
+    TinyBertSettings,
+    TowerSettings,
+    TransferSettings,
+)
 
 Effort = Literal["quick", "standard", "full"]
 
 TEACHERS = (*PAPER_BERTS, "minilm")
-STUDENTS = ("bilstm", "tinybert")
+STUDENTS = ("bilstm", "tinybert", "tower", "static")
+QUICK_STUDENTS = ("bilstm", "tinybert")
 BASELINES = ("cnn", "biosentvec", *PAPER_BERTS, "forest", "ensemble")
 
 
@@ -32,6 +40,9 @@ _STANDARD: dict[str, Settings] = {
     "forest": ForestSettings(),
     "bilstm": BiLstmSettings(),
     "tinybert": TinyBertSettings(),
+    "tower": TowerSettings(),
+    "static": StaticSettings(),
+    "assistant": AssistantSettings(),
     "transfer": TransferSettings(),
     "timing": TimingSettings(),
 }
@@ -43,7 +54,10 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
         "cnn": {"schedule": {"epochs": 2, "min_steps": 100}},
         "biosentvec": {"schedule": {"epochs": 4, "min_steps": 500}},
         "forest": {"trees": 100},
-        "bilstm": {"teaching": {"imitation": {"epochs": 3}, "scores": {"epochs": 3}}},
+        "bilstm": {
+            **BiLstmSettings.shapes[2],
+            "teaching": {"imitation": {"epochs": 3, "batch_size": 128}, "scores": {"epochs": 3, "batch_size": 64}},
+        },
         "tinybert": {
             "control": {"epochs": 2, "min_steps": 50},
             "teaching": {"imitation_share": 0.3, "scores": {"epochs": 1}},
@@ -54,6 +68,7 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
             "max_text": 20_000,
             "pairs_per_gold": 2,
             "max_pairs": 4000,
+            "max_contrasts": 5000,
         },
         "timing": {"rounds": 3, "round_seconds": 0.5, "fewest_pairs": 64, "every_bundle": False},
     },

@@ -8,7 +8,7 @@ from typing import Any
 import clinsim
 from clinsim.family import Trained
 from clinsim.runtime.manifest import MODEL_FILE, Manifest, Origin
-from clinsim.runtime.tokens import TokenSettings
+from clinsim.runtime.tokens import TokenFeaturizer
 from export.bundle import open_draft, seal
 from export.parity import check_parity
 
@@ -35,7 +35,8 @@ def export_bundle(model: Trained, origin: Origin, folder: Path) -> None:
         origin=origin,
     )
     if graph.transformers_config:
-        _write_transformers_files(folder, graph.transformers_config, manifest)
+        assert isinstance(featurizer, TokenFeaturizer)
+        _write_transformers_files(folder, graph.transformers_config, tokenizer_config(featurizer))
     draft = open_draft(folder, manifest)
     check_parity(trained, draft)
     seal(folder, manifest, draft)
@@ -54,16 +55,19 @@ def _fuse(path: Path, heads: int, width: int) -> None:
         logging.disable(logging.NOTSET)
 
 
-def _write_transformers_files(folder: Path, config: dict[str, Any], manifest: Manifest) -> None:
-    """What Optimum and AutoTokenizer need. The generic tokenizer class reads tokenizer.json exactly as we do."""
-    tokens = manifest.featurizer
-    assert isinstance(tokens, TokenSettings)
-    tokenizer = {
+def tokenizer_config(featurizer: TokenFeaturizer) -> dict[str, Any]:
+    """For AutoTokenizer. The generic class reads tokenizer.json exactly as we do."""
+    tokens = featurizer.settings
+    return {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": tokens.max_length,
-        "pad_token": tokens.load(folder).tokenizer.id_to_token(tokens.pad_id),
+        "pad_token": featurizer.tokenizer.id_to_token(tokens.pad_id),
         "model_input_names": ["input_ids", "attention_mask", *(["token_type_ids"] if tokens.token_types else [])],
     }
+
+
+def _write_transformers_files(folder: Path, config: dict[str, Any], tokenizer: dict[str, Any]) -> None:
+    """What Optimum needs."""
     # The activation is inside the graph now, so a loader must not apply one again.
     config = config | {"sentence_transformers": {"activation_fn": "torch.nn.modules.linear.Identity"}}
     config.pop("sbert_ce_default_activation_function", None)

@@ -1,8 +1,9 @@
-"""A float bundle as a dynamic int8 bundle, token tables included."""
+"""A float bundle as an int8 bundle, token tables included."""
 
 import dataclasses
 import logging
 import shutil
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,40 +11,68 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
+from clinsim.data import Pair
 from clinsim.errors import ClinsimError
-from clinsim.runtime.manifest import MODEL_FILE, REFERENCE_FILE, read_manifest, verify_files
+from clinsim.runtime.manifest import MODEL_FILE, REFERENCE_FILE, Manifest, read_manifest, verify_files
 from clinsim.runtime.pipeline import Pipeline
+from clinsim.timing.throughput import spread_sample
 from export.bundle import open_draft, seal
+from export.calibration import Activation, fix_scales, observe
 from export.parity import awkward_pairs, builtin_pairs
 
 _QUANTIZED_OPERATORS = ("MatMul", "Attention", "LSTM")  # Gemm is left: heads are tiny and set the score directly
 
 # The promise is 1% of the scale on any text. Batching is kept only with room to spare on ours.
 _BATCH_DRIFT_LIMIT = 0.004
+_CALIBRATION_PAIRS = 200
 
 
 class NothingToQuantizeError(ClinsimError):
     """int8 does not apply to this model. A study leaves the rung out and says why."""
 
 
-def quantize_bundle(source: Path, folder: Path) -> None:
-    """Fills the empty `folder`."""
+def float_manifest(source: Path) -> Manifest:
     manifest = read_manifest(source)
     verify_files(manifest, source)
     if manifest.variant == "int8":
         raise ClinsimError(f"{source} is int8 already. Give the float bundle, whose name ends in -onnx.")
+    return manifest
+
+
+def matrix_products(graph: onnx.GraphProto) -> dict[str, str]:
+    """The nodes that int8 can speed up, each with the name of the activation that it reads."""
+    matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) > 1 and min(tensor.dims[-2:]) > 1}
+    return {n.name: n.input[0] for n in graph.node if n.op_type in _QUANTIZED_OPERATORS and n.input[1] in matrices}
+
+
+def calibrate(source: Path, pairs: Sequence[Pair]) -> dict[str, Activation]:
+    read = set(matrix_products(onnx.load(source / MODEL_FILE, load_external_data=False).graph).values())
+    return observe(source, read, spread_sample(pairs, _CALIBRATION_PAIRS)) if read else {}
+
+
+def quantize_bundle(
+    source: Path, folder: Path, calibrated: dict[str, Activation] | None = None, in_float: Collection[str] = ()
+) -> None:
+    """Fills the empty `folder`. It is dynamic int8 unless `calibrated`; the nodes named `in_float` stay so."""
+    manifest = float_manifest(source)
     for name in manifest.checksums.keys() - {MODEL_FILE, REFERENCE_FILE}:
         shutil.copyfile(source / name, folder / name)
     graph = onnx.load(source / MODEL_FILE, load_external_data=False)
     attends = any(
         node.op_type in ("Attention", "LayerNormalization", "SkipLayerNormalization") for node in graph.graph.node
     )
-    _quantize_graph(graph, folder / MODEL_FILE)
+    _quantize_graph(graph, folder / MODEL_FILE, in_float)
+    if calibrated:
+        graph = onnx.load(folder / MODEL_FILE, load_external_data=False)
+        fix_scales(graph.graph, calibrated)
+        if not any(opset.domain == "com.microsoft" for opset in graph.opset_import):
+            graph.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+        onnx.save(graph, folder / MODEL_FILE)
     draft = open_draft(folder, manifest)
     # Dynamic int8 picks one activation scale for a whole batch. Transformers have outliers that make this matter, and
-    # lose little by reading one input at a time.
+    # lose little by reading one input at a time. Calibrated scales are the same for every batch.
     batched = (
-        not attends
+        (bool(calibrated) or not attends)
         and manifest.scale is not None
         and _batch_drift(draft, manifest.batch_size) <= _BATCH_DRIFT_LIMIT * (manifest.scale[1] - manifest.scale[0])
     )
@@ -60,12 +89,13 @@ def _batch_drift(alone: Pipeline, batch_size: int) -> float:
     return float(np.abs(together.score(pairs).scores - alone.score(pairs).scores).max())
 
 
-def _quantize_graph(model: onnx.ModelProto, target: Path) -> None:
-    matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) > 1 and min(tensor.dims[-2:]) > 1}
-    products = [n.name for n in model.graph.node if n.op_type in _QUANTIZED_OPERATORS and n.input[1] in matrices]
-    if not products:
+def _quantize_graph(model: onnx.ModelProto, target: Path, in_float: Collection[str]) -> None:
+    products = [name for name in matrix_products(model.graph) if name not in in_float]
+    if not _quantize_tables(model.graph) and not products:
         raise NothingToQuantizeError("This model has no large matrix products, so int8 would gain nothing.")
-    _quantize_tables(model.graph)
+    if not products:
+        onnx.save(model, target)
+        return
     logging.disable(logging.WARNING)  # it advises preprocessing, which the export has done
     try:
         quantize_dynamic(
@@ -82,7 +112,7 @@ def _quantize_graph(model: onnx.ModelProto, target: Path) -> None:
         logging.disable(logging.NOTSET)
 
 
-def _quantize_tables(graph: onnx.GraphProto) -> None:
+def _quantize_tables(graph: onnx.GraphProto) -> bool:
     """Stores each embedding row as int8 with a scale of its own. One scale for all would be set by a few outliers."""
     tables = {t.name: t for t in graph.initializer if len(t.dims) == 2 and t.data_type == onnx.TensorProto.FLOAT}
     for node in graph.node:
@@ -111,3 +141,4 @@ def _quantize_tables(graph: onnx.GraphProto) -> None:
         graph.value_info.remove(info)
     del graph.node[:]
     graph.node.extend(nodes)
+    return bool(tables)

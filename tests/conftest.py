@@ -24,6 +24,9 @@ TINY_SETTINGS = {
     "towers": {"schedule": _FAST},
     "bilstm": {"hidden": 16, "control": _FAST, "teaching": _TEACHING},
     "tinybert": {"layers": 2, "control": _FAST, "teaching": _TEACHING},
+    "tower": {"layers": 2, "heads": 1, "feed_forward": 48, "control": _FAST, "teaching": _TEACHING},
+    "static": {"token_width": 24, "control": _FAST, "teaching": _TEACHING},
+    "assistant": {"teaching": {"scores": _FAST}},
     "transfer": {"edits_per_sentence": 1, "pairs_per_gold": 1},
     "timing": {"rounds": 1, "round_seconds": 0.01, "fewest_pairs": 8},
 }
@@ -136,7 +139,7 @@ def cross_study(once, distill, tiny):
 
 @pytest.fixture(scope="session")
 def towers_study(once, distill, tiny):
-    return _study("towers", tiny | {"teacher": "minilm", "model_seeds": {"bilstm": 2}}, once, distill)
+    return _study("towers", tiny | {"teacher": "minilm", "student": "all", "model_seeds": {"bilstm": 2}}, once, distill)
 
 
 @pytest.fixture(scope="session")

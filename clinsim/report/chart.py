@@ -12,15 +12,17 @@ from typing import Literal
 from clinsim.report.advice import MODEL_LABELLED, Advice, advise
 from clinsim.report.formatting import amount, count, counted, milliseconds, one_line, score
 from clinsim.report.ladders import full_label, ladders, student_of
-from clinsim.results import VARIANTS, Point, Results, Variant
+from clinsim.results import Point, Results, Variant
 
 # The first five are Okabe and Ito's, which stay apart under colour blindness; most studies need no more.
 COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
     *("#6a3d9a", "#7f4f24", "#8a9a00", "#b2182b", "#1b2a6b", "#707070"),
+    *("#00b3b3", "#e7298a", "#1b5e20", "#9e8fe0", "#c49a6c", "#000000"),
 )
 INK, MUTED, GRID, FRONTIER, WARNING = "#1a202c", "#566070", "#e9ecf0", "#d9dee6", "#9a3412"
 SHAPES: dict[Variant, str] = {"as-published": "triangle-up", "torch": "square", "onnx": "diamond", "int8": "circle"}
+PEER_SHAPE = "x"  # another tool's model is on no ladder of ours
 HALO = "#ffe98a"  # fills the ring, which would otherwise pass for a control
 FRONTIER_NAME = "frontier, chosen on dev"
 CALLOUT_WIDTH = 54  # characters
@@ -35,6 +37,10 @@ class Mark:
     point: Point
     x: float
     y: float
+
+    @property
+    def shape(self) -> str:
+        return PEER_SHAPE if self.point.role == "peer" else SHAPES[self.point.variant]
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,10 @@ class Series:
     hollow: bool  # a control: drawn in its student's colour, and larger, so that both show where they coincide
     marks: list[Mark]
     links: list[Link]
+
+    @property
+    def swatch(self) -> str:
+        return PEER_SHAPE if self.marks[0].shape == PEER_SHAPE else "circle"
 
 
 @dataclass(frozen=True)
@@ -104,7 +114,7 @@ class Chart:
     y_title: str
     axes: Axes
     series: list[Series]
-    variants: list[Variant]
+    shapes: dict[str, str]  # those in use, by what they stand for
     frontier: list[Mark]
     required: int
     required_label: str
@@ -136,7 +146,11 @@ def plan_chart(results: Results) -> Chart:
         y_title="Test Pearson",
         axes=axes,
         series=_series(results, marks, axes),
-        variants=[variant for variant in VARIANTS if any(mark.point.variant == variant for mark in marks.values())],
+        shapes={
+            name: shape
+            for name, shape in (*SHAPES.items(), ("peer", PEER_SHAPE))
+            if any(mark.shape == shape for mark in marks.values())
+        },
         frontier=sorted((mark for mark in marks.values() if mark.point.on_frontier), key=lambda mark: mark.x),
         required=required,
         required_label=f"{counted(results.candidates, 'candidate')} required",

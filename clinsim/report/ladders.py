@@ -29,9 +29,10 @@ def find(results: Results, point_id: str | None) -> Point | None:
 
 def student_of(results: Results, control: Point) -> Point | None:
     for point in results.points:
-        against = find(results, point.from_control.against) if point.from_control else None
-        if against and against.series == control.series:
-            return point
+        for change in (point.from_control, point.from_assistant_control):
+            against = find(results, change.against) if change else None
+            if against and against.series == control.series and against.role == "control":
+                return point
     return None
 
 

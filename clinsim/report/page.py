@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from clinsim.report.advice import advise, score_command, tie_break
-from clinsim.report.chart import FRONTIER, FRONTIER_NAME, HALO, INK, MUTED, SHAPES, Chart
+from clinsim.report.chart import FRONTIER, FRONTIER_NAME, HALO, INK, MUTED, Chart
 from clinsim.report.remarks import byline, failure_notice, remarks
 from clinsim.report.side_tables import probe_warning
 from clinsim.report.table import Table
@@ -35,7 +35,6 @@ def to_html(results: Results, chart: Chart, tables: list[Table], bands_svg: byte
         failure_notice=failure_notice(results),
         byline=byline(results),
         chart=chart,
-        shapes=SHAPES,
         colours={"ink": INK, "muted": MUTED, "frontier": FRONTIER, "halo": HALO},
         frontier_name=FRONTIER_NAME,
         figure=web_figure(chart),

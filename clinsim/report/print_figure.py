@@ -25,7 +25,6 @@ from clinsim.report.chart import (
     HALO,
     INK,
     MUTED,
-    SHAPES,
     WARNING,
     Callout,
     Chart,
@@ -36,7 +35,7 @@ from clinsim.report.chart import (
 WIDTH, MARGIN, AXES_LEFT, AXES_HEIGHT, BELOW_AXES = 720, 22, 66, 290, 50
 TEXT_WIDTH = WIDTH - 2 * MARGIN
 SIZE, LEADING, SWATCH = 9.5, 1.35, 22
-MARKERS = {"triangle-up": ("^", 7.5), "square": ("s", 6), "diamond": ("D", 5.5), "circle": ("o", 7)}
+MARKERS = {"triangle-up": ("^", 7.5), "square": ("s", 6), "diamond": ("D", 5.5), "circle": ("o", 7), "x": ("X", 9)}
 STYLE: dict[str, Any] = {
     "font.size": SIZE,
     "text.parse_math": False,  # a name may hold dollar signs
@@ -158,7 +157,7 @@ def _draw_series(axes: Axes, series: Series) -> None:
             head = FancyArrowPatch(start, end, arrowstyle="-|>", mutation_scale=13, shrinkB=5)
             axes.add_artist(head).set(color=series.colour, linewidth=0, zorder=2)
     for mark in series.marks:
-        style = _marker(SHAPES[mark.point.variant], series.colour, series.hollow)
+        style = _marker(mark.shape, series.colour, series.hollow)
         axes.plot(mark.x, mark.y, zorder=3 if series.hollow else 4, **style)
 
 
@@ -196,8 +195,8 @@ def _mark_callout(axes: Axes, callout: Callout) -> None:
 
 
 def _write_legend(sheet: _Sheet, chart: Chart) -> None:
-    models = [(series.label, _marker("circle", series.colour, series.hollow)) for series in chart.series]
-    variants = [(str(variant), _marker(SHAPES[variant], MUTED)) for variant in chart.variants]
+    models = [(series.label, _marker(series.swatch, series.colour, series.hollow)) for series in chart.series]
+    variants = [(name, _marker(shape, MUTED)) for name, shape in chart.shapes.items()]
     signs = [(FRONTIER_NAME, FRONTIER_LINE)] if len(chart.frontier) > 1 else []
     if chart.callout:
         signs.append((chart.callout.ring_name, RING | {"markersize": 11}))

@@ -26,7 +26,7 @@ COST_CHANGE = [
 def tables(results: Results) -> list[Table]:
     """All of them, in reading order. Those that do not apply have no rows."""
     builders = (
-        *(_overview, _steps, _against_teacher, _against_control),
+        *(_overview, _steps, _against_teacher, _against_control, _against_assistant_control),
         *(side_tables.other_tests, side_tables.probes, side_tables.probe_drops, _bands),
         *(paper_tables.ranking_before, paper_tables.ranking_after, paper_tables.accuracy),
         *(paper_tables.beside_published, _timing, _worst_pairs),
@@ -84,22 +84,34 @@ def _against_teacher(results: Results) -> Table:
 
 
 def _against_control(results: Results) -> Table:
-    def control_pearson(step: Step) -> float | None:
-        control = find(results, step[1].against)
-        return control.test.pearson if control else None
-
-    columns: list[Column[Step]] = [
-        PAIRED_VARIANT,
-        Column("Control's\nPearson", control_pearson, fmt.score),
-        Column("Student's\nPearson", lambda step: step[0].test.pearson, fmt.score),
-        *PEARSON_CHANGE,
-    ]
     caption = (
         "Each student against its control, on test. A control is the same network with the same starting weights, "
         "trained on the gold labels alone."
     )
     sources = _changes(results, lambda point: point.from_control)
-    return Table("against-control", "What distillation bought", caption, *tabulate(columns, sources))
+    return Table("against-control", "What distillation bought", caption, *tabulate(_controlled(results), sources))
+
+
+def _against_assistant_control(results: Results) -> Table:
+    caption = (
+        "A small student learns a cross-encoder through a two-tower assistant, which brings knowledge of its own. "
+        "This control is the same student, taught by an assistant that saw the gold labels and never the cross-encoder."
+    )
+    rows = tabulate(_controlled(results), _changes(results, lambda point: point.from_assistant_control))
+    return Table("against-assistant", "What the cross-encoder added", caption, *rows)
+
+
+def _controlled(results: Results) -> list[Column[Step]]:
+    def control_pearson(step: Step) -> float | None:
+        control = find(results, step[1].against)
+        return control.test.pearson if control else None
+
+    return [
+        PAIRED_VARIANT,
+        Column("Control's\nPearson", control_pearson, fmt.score),
+        Column("Student's\nPearson", lambda step: step[0].test.pearson, fmt.score),
+        *PEARSON_CHANGE,
+    ]
 
 
 def _bands(results: Results) -> Table:

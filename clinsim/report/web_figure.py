@@ -6,12 +6,12 @@ import textwrap
 from typing import Any
 
 from clinsim.report import formatting as fmt
-from clinsim.report.chart import FRONTIER, GRID, HALO, INK, MUTED, SHAPES, WARNING, Callout, Chart, Mark, Series
+from clinsim.report.chart import FRONTIER, GRID, HALO, INK, MUTED, WARNING, Callout, Chart, Mark, Series
 
 Json = dict[str, Any]
 
 PLOT_HEIGHT, BELOW_PLOT, CALLOUT_LINE = 390, 54, 17  # pixels
-SIZES = {"triangle-up": 11, "square": 9.5, "diamond": 9, "circle": 11}
+SIZES = {"triangle-up": 11, "square": 9.5, "diamond": 9, "circle": 11, "x": 12}
 FONT = "system-ui, -apple-system, 'Segoe UI', Roboto, sans-serif"
 
 
@@ -92,7 +92,7 @@ def _links(series: Series) -> Json:
 
 
 def _markers(series: Series) -> Json:
-    shapes = [SHAPES[mark.point.variant] for mark in series.marks]
+    shapes = [mark.shape for mark in series.marks]
     marker = {
         "symbol": shapes,
         "size": [SIZES[shape] + 3 * series.hollow for shape in shapes],

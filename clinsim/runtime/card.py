@@ -11,7 +11,7 @@ from clinsim.runtime.manifest import CARD_FILE, Manifest
 # What Markdown would read as markup or turn into a link. No name starts a line, so list marks need no care.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$@]|:(?=//)|(?<=www)\.")
 
-_VARIANTS = {"onnx": "ONNX, 32-bit floats", "int8": "ONNX, dynamic int8"}
+_VARIANTS = {"onnx": "ONNX, 32-bit floats", "int8": "ONNX, int8"}
 
 _USE = """\
 ```python
@@ -103,7 +103,7 @@ def _metrics(figures: Mapping[str, str] | None) -> str:
 
 
 def _limits(manifest: Manifest) -> str:
-    unit = "each pair" if manifest.cosine is None else "each sentence"
+    unit = "each pair" if manifest.cosine is None and manifest.featurizer.kind == "tokens" else "each sentence"
     limits = [
         f"It reads up to {manifest.featurizer.max_length} tokens of {unit}. Longer text is truncated and counted.",
         "Sentences that differ in a negation, a dose or a side of the body can still score as alike.",

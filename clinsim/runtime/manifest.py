@@ -13,6 +13,7 @@ from clinsim.files import checksum
 from clinsim.runtime.pair_features import PairFeatureSettings
 from clinsim.runtime.pipeline import Cosine
 from clinsim.runtime.sentence_vectors import SentenceVectorSettings
+from clinsim.runtime.token_pairs import TokenPairSettings
 from clinsim.runtime.tokens import TokenSettings
 from clinsim.runtime.word_grid import WordGridSettings
 
@@ -23,7 +24,8 @@ REFERENCE_FILE = "reference.json"
 CARD_FILE = "README.md"  # not checksummed: users may add to it
 
 FeaturizerSettings = Annotated[
-    TokenSettings | WordGridSettings | SentenceVectorSettings | PairFeatureSettings, Field(discriminator="kind")
+    TokenSettings | TokenPairSettings | WordGridSettings | SentenceVectorSettings | PairFeatureSettings,
+    Field(discriminator="kind"),
 ]
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,15 +16,16 @@ _CLOSE_ENOUGH = 0.05
 _TOP_K = 10
 
 
-def rerank_capacity(scorer: Scorer, pairs: Sequence[Pair], budget_ms: float, pairs_in_budget: float) -> int:
+def rerank_p95_ms(scorer: Scorer, pairs: Sequence[Pair], count: int) -> float:
     queries, pool = _queries(pairs), _candidate_pool(pairs)
+    # Each query meets other candidates, as it would in a search engine.
+    lists = [[pool[(turn * count + n) % len(pool)] for n in range(count)] for turn in range(len(queries))]
+    return _p95_ms(scorer, queries, lists)
 
-    def p95_ms(count: int) -> float:
-        # Each query meets other candidates, as it would in a search engine.
-        lists = [[pool[(turn * count + n) % len(pool)] for n in range(count)] for turn in range(len(queries))]
-        return _p95_ms(scorer, queries, lists)
 
-    return largest_within(p95_ms, budget_ms, guess=int(pairs_in_budget * (1.7 if scorer.two_towers else 0.7)))
+def rerank_capacity(scorer: Scorer, pairs: Sequence[Pair], budget_ms: float, pairs_in_budget: float) -> int:
+    guess = int(pairs_in_budget * (1.7 if scorer.two_towers else 0.7))
+    return largest_within(partial(rerank_p95_ms, scorer, pairs), budget_ms, guess)
 
 
 def indexed_capacity(scorer: Scorer, pairs: Sequence[Pair], budget_ms: float) -> int | None:

@@ -5,6 +5,7 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
+from clinsim.data.pairs import fingerprint
 from clinsim.results import Machine
 
 # Libraries size their pools from these when they load, so they go into a timing process's environment.
@@ -24,6 +25,11 @@ def pin(cores: int = 1) -> None:
     """Takes the last cores, since the first serves most interrupts. Only Linux lets a process choose."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
+
+
+def host_key() -> str:
+    """Two machines can describe themselves alike."""
+    return fingerprint(os.uname().nodename)
 
 
 def describe_machine() -> Machine:

@@ -30,6 +30,7 @@ class Throughput(Record):
 class Workload:
     score: ScoreCall
     pairs: Sequence[Pair]
+    cpu_clock: Callable[[], float] = time.process_time  # of the process that does the work
 
 
 def spread_sample(pairs: Sequence[Pair], count: int) -> list[Pair]:
@@ -50,11 +51,11 @@ def size_workload(score: ScoreCall, pairs: Sequence[Pair], seconds: float, fewes
 
 def rate_of(workload: Workload, shortest: float = SHORTEST_ROUND_SECONDS) -> tuple[float, float]:
     """Pairs a second, and CPU time over wall time."""
-    wall, cpu, passes = time.perf_counter(), time.process_time(), 0
+    wall, cpu, passes = time.perf_counter(), workload.cpu_clock(), 0
     while not passes or time.perf_counter() - wall < shortest:
         workload.score(workload.pairs)
         passes += 1
-    used, elapsed = time.process_time() - cpu, time.perf_counter() - wall
+    used, elapsed = workload.cpu_clock() - cpu, time.perf_counter() - wall
     return passes * len(workload.pairs) / elapsed, used / elapsed
 
 

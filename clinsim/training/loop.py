@@ -17,6 +17,7 @@ from clinsim.training.resume import PhaseState
 from clinsim.training.schedule import Schedule
 
 _BATCHES_SORTED_TOGETHER = 40
+_STEPS_BETWEEN_CHECKS = 32  # reading a loss waits for the GPU
 
 
 @dataclass(frozen=True)
@@ -46,21 +47,24 @@ def train(model: TorchModel, phase: Phase, fitting: Fitting) -> None:
 
 
 def _run_epoch(
-    modules: nn.Module, optimizer: torch.optim.Optimizer, phase: Phase, fitting: Fitting, epoch: int, epochs: int
+    modules: nn.ModuleDict, optimizer: torch.optim.Optimizer, phase: Phase, fitting: Fitting, epoch: int, epochs: int
 ) -> None:
     # Seeded for each epoch, so that resuming needs no saved generator.
     generator = np.random.default_rng([fitting.seed, epoch, *phase.name.encode()])
     torch.manual_seed(int(generator.integers(2**62)))
     batches = _length_batches(phase.lengths, phase.schedule.batch_size, generator)
-    mixed = fitting.device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
+    on_gpu = fitting.device.startswith("cuda")
+    mixed = on_gpu and modules["network"].mixed_precision and torch.cuda.is_bf16_supported(including_emulation=False)
     modules.train()
+    total = torch.zeros((), device=fitting.device)
     for step, rows in enumerate(track(batches, f"{phase.name}, epoch {epoch + 1} of {epochs}")):
         share = _rate_share((epoch * len(batches) + step + 0.5) / (epochs * len(batches)), phase.schedule.warmup)
         for group in optimizer.param_groups:
             group["lr"] = group["peak"] * share
         with torch.autocast("cuda", torch.bfloat16, enabled=True) if mixed else torch.enable_grad():
             loss = phase.loss(rows)
-        if not torch.isfinite(loss):
+        total += loss.detach()
+        if (step % _STEPS_BETWEEN_CHECKS == 0 or step + 1 == len(batches)) and not torch.isfinite(total):
             raise ClinsimError(f"Training diverged in epoch {epoch + 1} of {phase.name}. Lower its learning_rate.")
         loss.backward()
         nn.utils.clip_grad_norm_(modules.parameters(), 1.0, foreach=True)

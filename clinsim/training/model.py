@@ -27,6 +27,7 @@ class Network(nn.Module):
     """Maps a featurizer's arrays, by name, to scores shaped [batch, 1], where 0 to 1 spans the scale."""
 
     kind: ClassVar[str]  # saved files hold this name, never a module path
+    mixed_precision: ClassVar[bool] = True  # on a GPU; a small network gains nothing from it, and loses digits
 
     def __init__(self, blueprint: dict[str, Any]) -> None:
         super().__init__()
@@ -82,7 +83,11 @@ class TorchModel:
         return (weights + self.featurizer.table_bytes) / 1e6
 
     def tensors(self, rows: Sequence[Encoded]) -> dict[str, Tensor]:
-        return {name: torch.from_numpy(array).to(self.device) for name, array in self.featurizer.collate(rows).items()}
+        return {name: self.tensor(array) for name, array in self.featurizer.collate(rows).items()}
+
+    def tensor(self, values: np.ndarray | Sequence[int]) -> Tensor:
+        """On the model's device, without waiting for the work that is queued there."""
+        return torch.from_numpy(np.asarray(values)).to(self.device, non_blocking=self.device.type == "cuda")
 
     def pipeline(self, batch_size: int = 32, pad_to: int | None = None) -> Pipeline:
         self.network.eval()

@@ -61,9 +61,8 @@ def fit_to_gold(model: TorchModel, schedule: Schedule, fitting: Fitting) -> None
     model.network.to(fitting.device)
     calibrate(model, fitting.train.texts, targets)
     pairs = EncodedPairs(model, fitting.train.texts)
-    gold = torch.from_numpy(targets).to(fitting.device)
 
     def loss(rows: list[int]) -> Tensor:
-        return torch.nn.functional.mse_loss(pairs.forward(rows)[0], gold[rows])
+        return torch.nn.functional.mse_loss(pairs.forward(rows)[0], model.tensor(targets[rows]))
 
     train(model, Phase("gold", schedule, pairs.lengths, loss), fitting)

@@ -46,16 +46,20 @@ def quantize(
     data: Annotated[
         str | None, typer.Option(metavar="NAME|PATH", help="Scored pairs; their dev split shows what int8 changed.")
     ] = None,
+    max_drop: Annotated[
+        float | None,
+        typer.Option(metavar="PEARSON", help="Try several kinds of int8; keep the fastest that loses no more on dev."),
+    ] = None,
     columns: ColumnsOption = None,
     scale: ScaleOption = None,
     encoding: EncodingOption = None,
     group_by: GroupByOption = None,
     skip_bad_rows: SkipBadRowsOption = False,
 ) -> None:
-    """Write a dynamic int8 bundle, and print its size, speed and scores beside the float one's."""
+    """Write an int8 bundle, and print its size, speed and scores beside the float one's."""
     from clinsim.data import load_scored
     from export.compare import quantize_and_compare
 
     options = read_options(columns, scale, encoding, group_by, skip_bad_rows)
     pairs = load_scored(data, options, split="dev")[0] if data else None
-    print("\n".join(quantize_and_compare(bundle, out, pairs)))
+    print("\n".join(quantize_and_compare(bundle, out, pairs, max_drop)))

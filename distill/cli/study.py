@@ -34,10 +34,17 @@ def study(
         list[str] | None,
         _option("clinicalbert, biobert, bluebert, minilm, a hub id, a folder, or none.", "NAME", "clinicalbert"),
     ] = None,
-    student: Annotated[list[str] | None, _option("bilstm, tinybert or none.", "NAME", "all")] = None,
+    student: Annotated[
+        list[str] | None,
+        _option("bilstm, tinybert, tower, static, all or none.", "NAME", "all; at quick effort, the first two"),
+    ] = None,
     baseline: Annotated[
         list[str] | None, _option("cnn, biosentvec, biobert, bluebert, clinicalbert, forest, ensemble or all.", "NAME")
     ] = None,
+    peer: Annotated[
+        list[str] | None, _option("Another tool to measure: optimum, sentence-transformers, model2vec or all.", "NAME")
+    ] = None,
+    peer_python: Annotated[Path | None, _option("The Python that has the peers installed.", "FILE", "this one")] = None,
     data: Annotated[
         str | None, _option("A file, a folder of splits, stsb, mqp or hf:ID.", "NAME|PATH", "sample")
     ] = None,

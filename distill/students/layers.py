@@ -7,20 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from baselines.transformer import TransformerTowers
 from clinsim.data import Pair
 from clinsim.progress import notice
 from clinsim.runtime.tokens import TokenFeaturizer
 from clinsim.training.loop import Phase
 from clinsim.training.model import TorchModel
-from clinsim.training.schedule import Schedule
 from distill.students.alignment import align, averaging_matrices
 from distill.students.lessons import vector_gaps
+from distill.students.settings import TinyBertSettings
 
 _QUERY_NAMES, _KEY_NAMES = ("query", "q_lin", "q"), ("key", "k_lin", "k")  # BERT, DistilBERT, MPNet
 
 # The layer losses are sums over layers and would drown the one output that a two-tower student is judged by.
 _VECTOR_WEIGHT = 40.0
+
+_TEXTS_TO_FIT_PROJECTIONS = 192
+_RIDGE = 0.01  # of the mean square of a student's state
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ def teacher_layers(student_depth: int, teacher_depth: int) -> list[int]:
     return [max(1, layer * teacher_depth // student_depth) for layer in range(1, student_depth + 1)]
 
 
-def layer_loss(student: Layers, teacher: Layers, ours: Tensor, theirs: Tensor, project: nn.ModuleList) -> Tensor:
+def layer_loss(
+    student: Layers, teacher: Layers, ours: Tensor, theirs: Tensor, project: nn.ModuleList, attention_weight: float = 1
+) -> Tensor:
     """`ours` and `theirs` average each side's tokens into the same units. Padding counts for nothing."""
     units = ours.any(dim=-1).sum(dim=-1)
     matched = teacher_layers(len(student.states) - 1, len(teacher.states) - 1)
@@ -73,7 +77,7 @@ def layer_loss(student: Layers, teacher: Layers, ours: Tensor, theirs: Tensor, p
         if own.shape[1] != target.shape[1]:  # heads can be paired only when there are as many
             own, target = own.mean(dim=1, keepdim=True), target.mean(dim=1, keepdim=True)
         gap = _between_units(own, ours) - _between_units(target, theirs)
-        total = total + gap.square().mean(dim=1).sum() / units.square().sum()
+        total = total + attention_weight * gap.square().mean(dim=1).sum() / units.square().sum()
     return total
 
 
@@ -81,40 +85,63 @@ def _between_units(scores: Tensor, averaging: Tensor) -> Tensor:
     return averaging[:, None] @ scores @ averaging[:, None].transpose(-1, -2)
 
 
+def fitted_projections(batches: Sequence[tuple[Layers, Layers, Tensor, Tensor]]) -> nn.ModuleList:
+    """The least-squares map from each of the student's layers to the teacher's.
+
+    From a random map, the first steps would bend the student to fit it, and lose what the student already knew.
+    """
+    student, teacher = batches[0][:2]
+    project = nn.ModuleList()
+    for own, other in enumerate([0, *teacher_layers(len(student.states) - 1, len(teacher.states) - 1)]):
+        inputs = torch.cat([(ours @ seen.states[own]).flatten(0, 1) for seen, _, ours, _ in batches]).double()
+        outputs = torch.cat([(theirs @ seen.states[other]).flatten(0, 1) for _, seen, _, theirs in batches]).double()
+        moments = inputs.T @ inputs
+        moments += _RIDGE * moments.diagonal().mean() * torch.eye(len(moments), device=moments.device)
+        linear = nn.Linear(inputs.shape[1], outputs.shape[1], bias=False)
+        linear.weight.data = torch.linalg.solve(moments, inputs.T @ outputs).T.float().contiguous()
+        project.append(linear)
+    return project
+
+
 def layer_phase(
-    student: TorchModel, teacher: TorchModel, texts: Sequence[str | Pair], schedule: Schedule, project_vector: nn.Module
+    student: TorchModel,
+    teacher: TorchModel,
+    texts: Sequence[str | Pair],
+    settings: TinyBertSettings,
+    vectors: Tensor | None,
 ) -> Phase:
+    """Two towers also match `vectors`, which has a row for each text."""
     own: Any = student.network
     other: Any = teacher.network.eval()
     our_tokens, their_tokens = student.featurizer, teacher.featurizer
-    assert isinstance(our_tokens, TokenFeaturizer) and isinstance(their_tokens, TokenFeaturizer)
+    assert isinstance(our_tokens, TokenFeaturizer) and isinstance(their_tokens, TokenFeaturizer) and settings.teaching
     if not _modules_named(other, _QUERY_NAMES):
         notice("  The teacher's attention scores cannot be read, so only its hidden states are matched.")
-    widths = own.encoder.config.hidden_size, other.encoder.config.hidden_size
-    project = nn.ModuleList(nn.Linear(*widths, bias=False) for _ in range(own.encoder.config.num_hidden_layers + 1))
-    if widths[0] == widths[1]:  # the student may be cut from the teacher's own checkpoint
-        for weight in project.parameters():
-            nn.init.eye_(weight)
     encoded = our_tokens.encode(texts)
 
-    def loss(rows: list[int]) -> Tensor:
+    def compared(rows: Sequence[int]) -> tuple[tuple[Layers, Layers, Tensor, Tensor], Tensor]:
         own.eval()  # the teacher's layers are read without dropout, so the student's are too
         batch = [texts[row] for row in rows]
         feeds = student.tensors([encoded[row] for row in rows]), teacher.tensors(their_tokens.encode(batch))
         units = zip(*(align(text, our_tokens, their_tokens) for text in batch), strict=True)
         ours, theirs = (
-            torch.from_numpy(averaging_matrices(side, fed["input_ids"].shape[1])).to(student.device)
+            student.tensor(averaging_matrices(side, fed["input_ids"].shape[1]))
             for side, fed in zip(units, feeds, strict=True)
         )
         with torch.no_grad():
             target = read_layers(other.encoder, feeds[1])
-        seen = read_layers(own.encoder, feeds[0])
-        total = layer_loss(seen, target, ours, theirs, project)
-        if isinstance(own, TransformerTowers):
-            vectors = project_vector(own.pool(seen.states[-1], feeds[0]["attention_mask"]))
-            wanted = other.pool(target.states[-1], feeds[1]["attention_mask"])
-            total = total + _VECTOR_WEIGHT * vector_gaps(vectors, wanted).mean()
-        return total
+        return (read_layers(own.encoder, feeds[0]), target, ours, theirs), feeds[0]["attention_mask"]
 
-    scaffold = nn.ModuleList([project, project_vector])
-    return Phase("layers", schedule, [row.length for row in encoded], loss, scaffold, choose_on_dev=False)
+    sample = sorted(range(min(len(texts), _TEXTS_TO_FIT_PROJECTIONS)), key=lambda row: encoded[row].length)
+    with torch.no_grad():
+        project = fitted_projections([compared(sample[at : at + 32])[0] for at in range(0, len(sample), 32)])
+
+    def loss(rows: list[int]) -> Tensor:
+        sides, mask = compared(rows)
+        total = layer_loss(*sides, project, settings.attention_weight)
+        if vectors is None:
+            return total
+        return total + _VECTOR_WEIGHT * vector_gaps(own.pool(sides[0].states[-1], mask), vectors[rows]).mean()
+
+    lengths = [row.length for row in encoded]
+    return Phase("layers", settings.teaching.imitation, lengths, loss, project, choose_on_dev=False)

@@ -1,4 +1,4 @@
-"""What a teacher hands a student, and the two phases that need nothing else: matching vectors and matching scores."""
+"""What teachers hand a student, and the phase in which it matches their sentence vectors."""
 
 import math
 from collections.abc import Callable
@@ -6,77 +6,59 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.linalg import orthogonal_procrustes
 from torch import Tensor, nn
 
-from clinsim.family import Fitting
 from clinsim.training.loop import Phase
 from clinsim.training.model import TorchModel
-from clinsim.training.scores import EncodedPairs, calibrate, to_unit
 from distill.students.settings import Teaching
 from distill.students.transfer import TransferSet
+
+_SENTENCES_TO_ALIGN = 2048
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The transfer sentences as two-tower teachers see them."""
+
+    vectors: np.ndarray  # along principal axes, the strongest first
+    neighbours: np.ndarray  # for each sentence, the place of a near one
+    scores: np.ndarray  # of each sentence with that neighbour, from 0 to 1
 
 
 @dataclass(frozen=True)
 class Lessons:
     transfer: TransferSet
     scores: np.ndarray  # of transfer.pairs, from 0 to 1
-    vectors: np.ndarray | None  # of transfer.sentences; only two towers have them
+    geometry: Geometry | None  # a cross-encoder has none
     load_teacher: Callable[[], TorchModel]
 
-    def imitated_sentences(self, teaching: Teaching) -> list[str]:
-        return self.transfer.sentences[: math.ceil(teaching.imitation_share * len(self.transfer.sentences))]
+    def first_sentences(self, share: float) -> list[str]:
+        return self.transfer.sentences[: math.ceil(share * len(self.transfer.sentences))]
 
 
-def projection(student_width: int, teacher_width: int) -> nn.Module:
-    return nn.Identity() if student_width == teacher_width else nn.Linear(student_width, teacher_width, bias=False)
+def target_vectors(model: TorchModel, lessons: Lessons) -> Tensor:
+    """The teachers' vectors, cut to the student's width and turned to lie nearest to where it starts.
+
+    A rotation keeps their cosines, which are what the student is scored by. A learned projection would not.
+    """
+    assert lessons.geometry is not None
+    own = model.pipeline().outputs(lessons.transfer.sentences[:_SENTENCES_TO_ALIGN])[0]
+    theirs = torch.from_numpy(lessons.geometry.vectors[:, : own.shape[1]]).float()
+    theirs = nn.functional.normalize(nn.functional.pad(theirs, (0, own.shape[1] - theirs.shape[1])), dim=-1)
+    rotation = orthogonal_procrustes(theirs[: len(own)].numpy(), own)[0]
+    return (theirs @ torch.from_numpy(rotation)).to(model.device)
 
 
 def vector_gaps(student: Tensor, teacher: Tensor) -> Tensor:
     return 1 - nn.functional.cosine_similarity(student.float(), teacher.float(), dim=-1)
 
 
-def vector_phase(model: TorchModel, lessons: Lessons, teaching: Teaching, project: nn.Module) -> Phase:
-    assert lessons.vectors is not None
-    targets = torch.from_numpy(lessons.vectors)
-    encoded = model.featurizer.encode(lessons.imitated_sentences(teaching))
+def vector_phase(model: TorchModel, lessons: Lessons, teaching: Teaching, targets: Tensor) -> Phase:
+    encoded = model.featurizer.encode(lessons.first_sentences(teaching.imitation_share))
 
     def loss(rows: list[int]) -> Tensor:
         vectors = model.network(**model.tensors([encoded[row] for row in rows]))
-        return vector_gaps(project(vectors), targets[rows].to(model.device)).mean()
+        return vector_gaps(vectors, targets[model.tensor(rows)]).mean()
 
-    return Phase("vectors", teaching.imitation, [row.length for row in encoded], loss, project, choose_on_dev=False)
-
-
-def score_phase(
-    model: TorchModel, lessons: Lessons, teaching: Teaching, fitting: Fitting, project: nn.Module | None
-) -> Phase:
-    """Rows are the transfer pairs, then the training pairs that were kept out of it and so have only a gold label."""
-    assert fitting.train.scores is not None
-    transfer = lessons.transfer
-    left_out = sorted(set(range(len(fitting.train))) - set(transfer.gold_rows)) if teaching.gold_weight else []
-    texts = transfer.pairs + [fitting.train.texts[row] for row in left_out]
-    labels = to_unit(fitting.train.scores, fitting.scale)
-
-    targets, weights = np.zeros((2, len(texts), 2), np.float32)  # columns: the teacher's score, the gold label
-    targets[: len(transfer.pairs), 0], weights[: len(transfer.pairs), 0] = lessons.scores, 1 - teaching.gold_weight
-    labelled = [*range(len(transfer.gold_rows)), *range(len(transfer.pairs), len(texts))]
-    targets[labelled, 1], weights[labelled, 1] = labels[transfer.gold_rows + left_out], teaching.gold_weight
-
-    model.network.to(fitting.device)
-    calibrate(model, transfer.pairs, lessons.scores)
-    pairs = EncodedPairs(model, texts)
-    place = {sentence: at for at, sentence in enumerate(transfer.sentences)}
-
-    def on_device(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(model.device)
-
-    def loss(rows: list[int]) -> Tensor:
-        scores, vectors = pairs.forward(rows)
-        total = (on_device(weights[rows]) * (scores[:, None] - on_device(targets[rows])) ** 2).sum(dim=1).mean()
-        if project is None or vectors is None or lessons.vectors is None:
-            return total
-        known = np.array([place.get(texts[row][side], -1) for side in (0, 1) for row in rows])
-        gaps = vector_gaps(project(vectors), on_device(lessons.vectors[known]))
-        return total + teaching.vector_weight * (gaps * on_device(known >= 0)).mean()
-
-    return Phase("scores", teaching.scores, pairs.lengths, loss, project)
+    return Phase("vectors", teaching.imitation, [row.length for row in encoded], loss, choose_on_dev=False)

@@ -14,8 +14,9 @@ from clinsim.training.loop import train
 from clinsim.training.model import TorchModel
 from clinsim.training.scores import fit_to_gold
 from distill.students.layers import layer_phase
-from distill.students.lessons import Lessons, projection, score_phase
+from distill.students.lessons import Lessons, target_vectors
 from distill.students.settings import TinyBertSettings
+from distill.students.teaching import score_phase
 
 _HEAD_DROPOUT = 0.1
 
@@ -50,11 +51,9 @@ def fit_tinybert(settings: TinyBertSettings, fitting: Fitting, lessons: Lessons 
     if lessons is None or teaching is None:
         fit_to_gold(model, settings.control, fitting)
         return model
-    project: nn.Module = nn.Identity()
-    if two_towers:
-        assert lessons.vectors is not None
-        project = projection(model.network.blueprint["config"]["hidden_size"], lessons.vectors.shape[1])
-    texts = lessons.imitated_sentences(teaching) if two_towers else lessons.transfer.pairs
-    train(model, layer_phase(model, lessons.load_teacher(), texts, teaching.imitation, project), fitting)
-    train(model, score_phase(model, lessons, teaching, fitting, project if two_towers else None), fitting)
+    model.network.to(fitting.device)
+    vectors = target_vectors(model, lessons) if two_towers else None
+    texts = lessons.first_sentences(teaching.imitation_share) if two_towers else lessons.transfer.pairs
+    train(model, layer_phase(model, lessons.load_teacher(), texts, settings, vectors), fitting)
+    train(model, score_phase(model, lessons, teaching, fitting, vectors), fitting)
     return model

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from clinsim.data import Pair, sentence_key
+from distill.students.contrasts import Contrast, make_contrasts
 from distill.students.settings import TransferSettings
 
 _FILE = "transfer.json"
@@ -19,6 +20,7 @@ _SPAN_CHANCE = 0.2
 _SPLICE_CHANCE = 0.2
 _NEIGHBOUR_SHARE, _RANDOM_SHARE = 0.4, 0.1  # of the made pairs; the rest are edits
 _NEIGHBOURS = 5
+_OWN_SHARE = 0.5  # the least that the training sentences get of edits and made pairs, however much other text there is
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,17 @@ class TransferSet:
     sentences: list[str]  # training sentences first, so that any prefix is a fair smaller set
     pairs: list[Pair]  # the usable training pairs, then the made ones
     gold_rows: list[int]  # where each of those first pairs is in the training split
+    contrasts: list[Contrast] = field(default_factory=list)  # no teacher scores these
 
     def save(self, folder: Path) -> None:
-        (folder / _FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
+        (folder / _FILE).write_text(json.dumps(vars(self)), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> "TransferSet":
         content = json.loads((folder / _FILE).read_bytes())
-        return cls(content["sentences"], [(first, second) for first, second in content["pairs"]], content["gold_rows"])
+        pairs = [(first, second) for first, second in content["pairs"]]
+        contrasts = [Contrast(*one) for one in content.get("contrasts", ())]
+        return cls(content["sentences"], pairs, content["gold_rows"], contrasts)
 
 
 def usable(sentences: Iterable[str], held_out: Collection[str]) -> list[str]:
@@ -50,12 +55,14 @@ def build_transfer_set(
     own_set = set(own)
     extra = _shuffled([line for line in usable(text, held_out) if line not in own_set], generator)[: settings.max_text]
     sources = own + extra
-    editor = _Editor(sources, generator)
+    repeats = round(len(extra) * _OWN_SHARE / (1 - _OWN_SHARE) / max(len(own), 1))
+    drawn = own * max(repeats, 1) + extra
+    editor = _Editor(drawn, generator)
     gold_rows = [row for row, pair in enumerate(train) if own_set.issuperset(pair)]
     gold = [train[row] for row in gold_rows]
 
     count = min(round(settings.pairs_per_gold * len(train)), settings.max_pairs)
-    made = _neighbour_pairs(sources, round(_NEIGHBOUR_SHARE * count), generator)
+    made = _neighbour_pairs(sources, [editor.any_sentence() for _ in range(round(_NEIGHBOUR_SHARE * count))], generator)
     made += [(editor.any_sentence(), editor.any_sentence()) for _ in range(round(_RANDOM_SHARE * count))]
     made += [editor.edited_pair(gold) for _ in range(count - len(made))]
     allowed, known = set(usable((sentence for pair in made for sentence in pair), held_out)), set(gold)
@@ -65,24 +72,28 @@ def build_transfer_set(
     edits = usable((editor.edit(editor.any_sentence()) for _ in range(edit_count)), held_out)
     others = _shuffled([*extra, *edits, *(sentence for pair in made for sentence in pair)], generator)
     sentences = list(dict.fromkeys(_shuffled(own, generator) + others))
-    return TransferSet(sentences, gold + _shuffled(made, generator), gold_rows)
+
+    contrast_count = min(round(settings.contrasts_per_sentence * len(sources)), settings.max_contrasts)
+    contrasts = [one for one in make_contrasts(sources, contrast_count) if len(usable(one, held_out)) == len(one)]
+    return TransferSet(sentences, gold + _shuffled(made, generator), gold_rows, contrasts)
 
 
 def _shuffled(items: list, generator: np.random.Generator) -> list:
     return [items[place] for place in generator.permutation(len(items))]
 
 
-def _neighbour_pairs(sentences: list[str], count: int, generator: np.random.Generator) -> list[Pair]:
+def _neighbour_pairs(sentences: list[str], firsts: list[str], generator: np.random.Generator) -> list[Pair]:
     """Sentences that share words. Random pairs would nearly all score zero, and teach little."""
     reach = min(_NEIGHBOURS, len(sentences) - 1)
     if not reach:
         return []
     weights = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True, dtype=np.float32).fit_transform(sentences)
-    anchors = generator.integers(len(sentences), size=count)
+    place = {sentence: at for at, sentence in enumerate(sentences)}
+    anchors, by_word = [place[first] for first in firsts], weights.T.tocsr()
     pairs = []
-    for start in range(0, count, 128):
+    for start in range(0, len(anchors), 128):
         chunk = anchors[start : start + 128]
-        overlaps = (weights[chunk] @ weights.T).toarray()
+        overlaps = (weights[chunk] @ by_word).toarray()
         overlaps[np.arange(len(chunk)), chunk] = -1
         nearest = np.sort(np.argpartition(-overlaps, reach - 1, axis=1)[:, :reach], axis=1)
         pairs += [(sentences[at], sentences[generator.choice(near)]) for at, near in zip(chunk, nearest, strict=True)]

@@ -12,9 +12,11 @@ from clinsim.timing.machine import usable_cores
 from distill.families import FAMILIES
 from distill.presets import TimingSettings
 from distill.study.ladder import Export, Predict, Quantize, ScorePairs, trained_behind
-from distill.study.plan import Series
+from distill.study.peers import FitPeer
+from distill.study.series import Series
+from distill.study.sizing import FitShape
 from distill.study.step import Step
-from distill.study.training import LabelShard, MakeTokenTable, Train
+from distill.study.training import JoinVectors, LabelShard, MakeTokenTable, Train
 from distill.study.vectors import MakeWordTable
 
 _SHARE_OF_PEAK = 0.6  # what whole models reach of a bare matrix product's pace
@@ -44,10 +46,21 @@ class Estimator:
     def _pair_flops(self, model: Train | None) -> float:
         assert model is not None
         config = model.start.config if isinstance(model.start, Checkpoint) else {}
+        if isinstance(model, FitPeer):
+            flops = FAMILIES["towers"].token_flops(None, config) * self._pair_tokens
+            return flops / 100 if model.family == "model2vec" else flops
         return FAMILIES[model.family].token_flops(model.settings, config) * self._pair_tokens
 
     def seconds(self, step: Step) -> float:
         match step:
+            case FitPeer():
+                passes = 4 * _TRAINING_COST * len(step.train) if step.family == "sentence-transformers" else 0
+                return 40 + (passes / self._device + len(step.dev) / self._cpu) * self._pair_flops(step)
+            case FitShape():
+                return 10 + 20 * step.budget_ms / 1000
+            case JoinVectors(labels=(label, *_)):
+                sentences = label.transfer.planned_size()[0]
+                return 1 + 1000 * sentences * min(sentences, 50_000) / self._device
             case Train():
                 pace = self._device if FAMILIES[step.family].gains_from_gpu else self._cpu
                 return 1 + self._training_flops(step) / pace
@@ -78,13 +91,18 @@ class Estimator:
         teacher = step.teachers[0].teacher[0]
         sentences, pairs = step.teachers[0].transfer.planned_size()
         reads_layers = step.family.startswith("tinybert")
-        imitated = (
-            teaching.imitation_share * sentences / 2 if FAMILIES[teacher.family].two_towers else reads_layers * pairs
+        imitation = 0.0
+        if step.geometry or reads_layers:
+            imitated = teaching.imitation_share * sentences / 2 if step.geometry else pairs
+            read = _TRAINING_COST * own + reads_layers * self._pair_flops(teacher)
+            imitation = teaching.imitation.epochs * imitated * read
+        rows = (
+            pairs
+            + (teaching.gold_repeats - 1) * len(step.train)
+            + bool(step.geometry) * teaching.mined_share * sentences
         )
-        imitation = (
-            teaching.imitation.epochs * imitated * (_TRAINING_COST * own + reads_layers * self._pair_flops(teacher))
-        )
-        return imitation + teaching.scores.epochs * (_TRAINING_COST * pairs + len(step.dev)) * own
+        ranked = 1 + 2 * teaching.contrast_share * bool(teaching.contrast_weight)
+        return imitation + teaching.scores.epochs_for(rows) * (_TRAINING_COST * rows * ranked + len(step.dev)) * own
 
     def timing_seconds(self, series: Sequence[Series], settings: TimingSettings, budget_ms: float) -> float:
         one_core = self._cpu / min(usable_cores(), torch.get_num_threads())

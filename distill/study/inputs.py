@@ -1,23 +1,32 @@
 """Finds everything that a study reads, and reports every fault at once, before PyTorch is even imported."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from baselines.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
+from baselines.catalog import CHECKPOINTS, PAPER_BERTS, VECTOR_MODELS, VECTORS
 from baselines.hub import Checkpoint, UnavailableError, from_folder, locate
 from baselines.vector_files import own_vectors, published_vectors
 from clinsim.data import Dataset, load_dataset, read_sentences, sentence_key
 from clinsim.errors import ClinsimError
-from distill.config import StudyConfig, baselines_of, raise_together, read_options_of, students_of
+from clinsim.probes import load_probes
+from distill.config import (
+    StudyConfig,
+    baselines_of,
+    peers_of,
+    raise_together,
+    read_options_of,
+    students_of,
+    teachers_of,
+)
+from distill.peers.catalog import PEERS, PeerEnvironment, find_peers
 from distill.presets import TEACHERS
 from distill.study.side_tests import SideTests, read_other_test
 
 _NAMED = CHECKPOINTS | VECTORS
-_STUDENT_STARTS = {"bilstm": "minilm", "tinybert": "tinybert"}
 _DATA_FLAGS = ("data", "columns", "scale", "encoding", "group_by", "skip_bad_rows", "models", "offline")
 
 
@@ -37,6 +46,7 @@ class Inputs:
     starts: dict[str, Start]
     side_tests: SideTests
     lexicon: tuple[str, ...] = ()  # the user's clinical terms, for the forest
+    peers: PeerEnvironment | None = None
 
     @cached_property
     def sources(self) -> frozenset[str]:
@@ -47,8 +57,9 @@ class Inputs:
     def held_out(self) -> frozenset[str]:
         """The keys of the sentences that no transfer set may hold."""
         own = frozenset(map(sentence_key, (*self.dataset.dev.sentences(), *self.dataset.test.sentences())))
-        # Only those that occur, so that naming another test set does not retrain the students for nothing.
-        return own | (self.side_tests.keys & self.sources)
+        probes = (probe.keys for probe in load_probes())  # all of them, since a rule's edit could happen on one
+        # Of other test sets, only those that occur, so that naming one does not retrain the students for nothing.
+        return own.union(self.side_tests.keys & self.sources, *probes)
 
     def downloaded(self) -> "Inputs":
         starts = {name: replace(start, checkpoint=start.checkpoint.downloaded()) for name, start in self.starts.items()}
@@ -83,17 +94,37 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
     if config.models and not config.models.is_dir():
         faults.append(f"--models {config.models} is not a folder. Make it with `distill fetch --to {config.models}`.")
 
+    peers = None
+    if config.peer:
+        with collecting(faults):
+            peers = find_peers(peers_of(config), config.peer_python)
+
     starts = find_starts(config, command, faults)
     raise_together(faults)
+    if "optimum" in peers_of(config) and not any(is_cross_encoder(name, starts) for name in pretrained_of(config)):
+        raise ClinsimError("--peer optimum exports a study's BERT, and this one has none. Add --baseline clinicalbert.")
 
     assert dataset is not None
-    inputs = Inputs(dataset, tuple(text), starts, SideTests.beside(dataset, others), tuple(lexicon))
+    inputs = Inputs(dataset, tuple(text), starts, SideTests.beside(dataset, others), tuple(lexicon), peers)
     if students_of(config) and len(inputs.sources - inputs.held_out - {""}) < 2:
         raise ClinsimError(
             "Every training sentence also occurs in dev or test, which leaves nothing for the students' transfer set. "
             "Add unlabelled sentences with --text FILE, or split the data with --group-by."
         )
     return inputs
+
+
+def pretrained_of(config: StudyConfig) -> tuple[str, ...]:
+    """The fine-tuned checkpoints. Teachers come first, so that one which shares a stand-in keeps its name."""
+    return tuple(dict.fromkeys([*teachers_of(config), *(name for name in baselines_of(config) if name in PAPER_BERTS)]))
+
+
+def is_cross_encoder(name: str, starts: Mapping[str, Start]) -> bool:
+    return name in PAPER_BERTS or (name != "minilm" and not starts[name].checkpoint.two_towers)
+
+
+def start_of(student: str) -> str:
+    return "tinybert" if student == "tinybert" else "minilm"
 
 
 def find_starts(config: StudyConfig, command: Sequence[str] | None, faults: list[str]) -> dict[str, Start]:
@@ -103,7 +134,9 @@ def find_starts(config: StudyConfig, command: Sequence[str] | None, faults: list
         for name in baselines_of(config)
         if name != "ensemble"
     ]
-    for name in dict.fromkeys([*config.teacher, *baselines, *(_STUDENT_STARTS[name] for name in students_of(config))]):
+    students = [start_of(one.student) for one in students_of(config).values()]
+    peers = ["minilm" for name in peers_of(config) if PEERS[name].from_minilm]
+    for name in dict.fromkeys([*teachers_of(config), *baselines, *students, *peers]):
         with collecting(faults):
             try:
                 starts[name] = _resolve(name, config)

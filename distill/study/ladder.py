@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,11 +14,13 @@ from clinsim.progress import track
 from clinsim.runtime import load
 from clinsim.runtime.manifest import Origin
 from clinsim.runtime.pipeline import Scored
-from distill.families import load_trained
+from clinsim.training.model import TorchModel
+from distill.families import FAMILIES, load_trained
+from distill.study.peers import FitPeer
 from distill.study.step import Context, Step
 from distill.study.training import Train, require_varied
 from export.fp32 import export_bundle
-from export.int8 import quantize_bundle
+from export.int8 import calibrate, quantize_bundle
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,12 @@ class Quantize(Step):
     bundle: Export
 
     def run(self, context: Context) -> None:
-        quantize_bundle(context.folder(self.bundle), context.out)
+        trained = self.bundle.trained
+        quantize_family(trained.family, trained.train, context.folder(self.bundle), context.out)
+
+
+def quantize_family(family: str, train: Pairs, source: Path, folder: Path) -> None:
+    quantize_bundle(source, folder, calibrate(source, train.texts) if FAMILIES[family].static_int8 else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +87,13 @@ def trained_behind(step: Step) -> Train | None:
 
 
 def _scorer(model: Train | Export | Quantize, context: Context) -> Callable[[Sequence[Pair]], Scored]:
+    if isinstance(model, FitPeer):
+        return partial(model.score, context)
     if isinstance(model, Train):
-        return load_trained(context.folder(model)).pipeline().score
+        trained = load_trained(context.folder(model))
+        if isinstance(trained, TorchModel):
+            trained.network.to(context.device)
+        return trained.pipeline().score
     # A bundle's scores do not depend on the number of threads, so these are the one-core scores.
     return load(context.folder(model), torch.get_num_threads()).score_counted
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from baselines.hub import Checkpoint
 from distill.families import FAMILIES
 from distill.study.ladder import Export, Quantize, trained_behind
+from distill.study.peers import FitPeer
 from distill.study.step import Step
-from distill.study.training import Label, LabelShard, Train
+from distill.study.training import JoinVectors, Label, LabelShard, Train
 
 _LIBRARIES_BYTES = 1_000_000_000  # a worker with PyTorch loaded, a word table and a small model
 _LARGE_MODEL_BYTES = 200_000_000
@@ -25,6 +26,8 @@ class Needs:
 def needs_of(step: Step) -> Needs:
     if isinstance(step, Label):
         return Needs(1, _LIBRARIES_BYTES + _SCORING_COPIES * _weight_bytes(step.teacher[0]), gpu=False)
+    if isinstance(step, JoinVectors):
+        return Needs(1, 4 * _LIBRARIES_BYTES, gpu=True)
     model = step.teacher[0] if isinstance(step, LabelShard) else trained_behind(step)
     if model is None:
         return Needs(1, 2 * _LIBRARIES_BYTES, gpu=False)
@@ -36,7 +39,13 @@ def needs_of(step: Step) -> Needs:
     return Needs(
         cpus=_LARGE_MODEL_CPUS if own > _LARGE_MODEL_BYTES else 1,
         memory_bytes=_LIBRARIES_BYTES + copies * own + _SCORING_COPIES * teacher,
-        gpu=isinstance(step, Train | LabelShard) and FAMILIES[model.family].gains_from_gpu,
+        gpu=isinstance(step, Train | LabelShard) and _gains_from_gpu(model),
+    )
+
+
+def _gains_from_gpu(model: Train) -> bool:
+    return (
+        model.family == "sentence-transformers" if isinstance(model, FitPeer) else FAMILIES[model.family].gains_from_gpu
     )
 
 

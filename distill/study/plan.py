@@ -2,79 +2,73 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from baselines.catalog import CHECKPOINTS, PAPER_BERTS, VECTOR_MODELS
 from baselines.hub import Checkpoint
 from baselines.vector_files import VectorFile
 from clinsim.family import Settings
-from clinsim.results import Role, Variant
-from clinsim.runtime.manifest import Origin
-from distill.config import StudyConfig, baselines_of, settings_of, students_of
+from clinsim.results import Role
+from clinsim.timing.machine import describe_machine, host_key
+from distill.config import NamedStudent, StudyConfig, baselines_of, peers_of, settings_of, students_of, teachers_of
 from distill.families import FAMILIES
+from distill.peers.catalog import PEERS
 from distill.presets import BASELINES, STUDENTS
-from distill.study.inputs import Inputs, Start
-from distill.study.ladder import Export, Predict, Quantize, ScorePairs
+from distill.students.settings import StudentSettings
+from distill.study.inputs import Inputs, Start, is_cross_encoder, pretrained_of, start_of
+from distill.study.peers import FitPeer, PeerSettings
+from distill.study.series import Series, ladder, scored_series
+from distill.study.sizing import FitShape, Shape, describe
 from distill.study.step import Step, in_order
-from distill.study.training import Label, LabelShard, MakeTokenTable, MakeTransferSet, Train
+from distill.study.training import JoinVectors, Label, LabelShard, MakeTokenTable, MakeTransferSet, Train
 from distill.study.vectors import starting_vectors
 
 _SENTENCES_IN_SHARD, _PAIRS_IN_SHARD = 40_000, 4_000
 
-
-@dataclass(frozen=True)
-class Series:
-    """One model's ladder, at each of its seeds."""
-
-    name: str
-    model: str
-    label: str
-    role: Role
-    teacher: str | None
-    stand_in: str | None
-    seeds: tuple[Train, ...]
-    rungs: dict[Variant, tuple[Predict, ...]]  # a step for each seed
-    side_scores: dict[Variant, dict[str, tuple[ScorePairs, ...]]]  # by the name of a side test
-
-    @property
-    def steps(self) -> list[Step]:
-        sides = [steps for by_name in self.side_scores.values() for steps in by_name.values()]
-        return in_order(chain(*self.rungs.values(), *sides))
+Fitted = Callable[[FitShape], tuple[Shape, bool] | None]  # what a timing chose, or None if it has yet to run
 
 
 @dataclass(frozen=True)
 class Plan:
     series: tuple[Series, ...]
     notes: tuple[str, ...]
+    unfitted: tuple[FitShape, ...] = ()  # until these have run, their students are planned at their largest
 
     @property
     def steps(self) -> list[Step]:
         return in_order(step for series in self.series for step in series.steps)
 
 
-def plan_study(config: StudyConfig, inputs: Inputs) -> Plan:
-    planner = _Planner(config, inputs)
+def plan_study(config: StudyConfig, inputs: Inputs, fitted: Fitted = lambda _: None) -> Plan:
+    planner = _Planner(config, inputs, fitted)
     # The cheap models go first, so that a fault deep in a vector file shows before hours of BERT.
     cheap = [planner.vector_model(name) for name in baselines_of(config) if name in VECTOR_MODELS]
     pretrained = list(planner.pretrained_models())
-    teachers = [series for series in pretrained if series.role == "teacher"]
-    students = [series for name in students_of(config) for series in planner.student_and_control(name, teachers)]
-    return Plan((*cheap, *pretrained, *students), tuple(planner.notes))
+    students = [series for name, one in students_of(config).items() for series in planner.student(name, one)]
+    peers = [planner.peer(name) for name in peers_of(config)]
+    return Plan((*cheap, *pretrained, *students, *peers), tuple(dict.fromkeys(planner.notes)), tuple(planner.unfitted))
 
 
 class _Planner:
-    def __init__(self, config: StudyConfig, inputs: Inputs) -> None:
-        self.config, self.inputs, self.data = config, inputs, inputs.dataset
+    def __init__(self, config: StudyConfig, inputs: Inputs, fitted: Fitted) -> None:
+        self.config, self.inputs, self.data, self._fitted = config, inputs, inputs.dataset, fitted
         self.notes: list[str] = []
-        self._names = {*STUDENTS, *CHECKPOINTS, *BASELINES}
+        self.unfitted: list[FitShape] = []
+        self._names = {*STUDENTS, *CHECKPOINTS, *BASELINES, *PEERS, *config.named_students}
+        self._pretrained: dict[str, Series] = {}  # by the name in the config
+        self._twins: dict[tuple[str, ...], str] = {}  # the series that shows these trained models
+        self._transfer = MakeTransferSet(
+            self.data.train.texts,
+            inputs.text,
+            inputs.held_out,
+            settings_of(config, "transfer"),
+            title="Make the transfer set",
+        )
 
     def pretrained_models(self) -> Iterator[Series]:
-        """Teachers first, so that one which shares its stand-in with a baseline keeps its name."""
-        config, baselines = self.config, [name for name in baselines_of(self.config) if name in PAPER_BERTS]
-        sharing: dict[str, list[str]] = {}
-        for name in dict.fromkeys([*config.teacher, *baselines]):
+        config, sharing = self.config, dict[str, list[str]]()
+        for name in pretrained_of(config):
             sharing.setdefault(self.inputs.starts[name].stand_in or f"own:{name}", []).append(name)
         for name, *twins in sharing.values():
             start = self.inputs.starts[name]
@@ -82,14 +76,14 @@ class _Planner:
                 self.notes.append(
                     f"{CHECKPOINTS[twin].title} has the same stand-in, so it is shown once, as {start.label}."
                 )
-            count = max(config.model_seeds.get(one, config.seeds if one in baselines else 1) for one in (name, *twins))
-            towers = name == "minilm" or (name not in PAPER_BERTS and start.checkpoint.two_towers)
-            family = "towers" if towers else "cross-encoder"
+            count = max(self._seed_count(one, one in baselines_of(config)) for one in (name, *twins))
+            family = "cross-encoder" if is_cross_encoder(name, self.inputs.starts) else "towers"
             model = name if name in CHECKPOINTS else self._new_name(start.checkpoint.source)
             seeds = self._train(model, family, settings_of(config, family), count, start.checkpoint)
-            yield self._series(
-                model, model, start, "teacher" if name in config.teacher else "baseline", seeds, name in PAPER_BERTS
-            )
+            role: Role = "teacher" if name in teachers_of(config) else "baseline"
+            series = self._series(model, model, start, role, seeds, published=name in PAPER_BERTS)
+            self._pretrained |= dict.fromkeys((name, *twins), series)
+            yield series
 
     def vector_model(self, name: str) -> Series:
         found = self.inputs.starts[VECTOR_MODELS[name].vectors]
@@ -101,31 +95,118 @@ class _Planner:
         vectors = starting_vectors(found.checkpoint)
         if isinstance(vectors, VectorFile):
             self.notes.append(f"{start.label} reads that file where it lies, and its sizes do not count the file.")
-        seeds = self._train(name, name, settings, self.config.model_seeds.get(name, self.config.seeds), vectors)
+        seeds = self._train(name, name, settings, self._seed_count(name), vectors)
         return self._series(name, name, start, "baseline", seeds, published=FAMILIES[name].published is not None)
 
-    def student_and_control(self, name: str, teachers: list[Series]) -> tuple[Series, Series]:
-        settings = settings_of(self.config, name)
-        count = self.config.model_seeds.get(name, self.config.seeds)
-        weights: Checkpoint | Step
-        if name == "bilstm":
-            start = Start(self.inputs.starts["minilm"].checkpoint, "BiLSTM")
-            family, weights = name, MakeTokenTable(start.checkpoint, title="Make the token table")
-        else:
-            start = self.inputs.starts[name]
-            family, weights = f"{name}-{teachers[0].seeds[0].family}", start.checkpoint
-        taught = self._train(name, family, settings, count, weights, tuple(map(self._labels, teachers)))
-        alone = self._train(f"{name}-control", family, settings.model_copy(update={"teaching": None}), count, weights)
-        control = Start(start.checkpoint, f"{start.label}, control", start.stand_in)
-        return (
-            self._series(name, name, start, "student", taught, teachers=teachers),
-            self._series(f"{name}-control", name, control, "control", alone),
+    def student(self, name: str, student: NamedStudent) -> list[Series]:
+        """The student, and those of its controls that the study does not show already."""
+        teachers = list({self._pretrained[one].name: self._pretrained[one] for one in student.teacher}.values())
+        model, start, count = student.student, self.inputs.starts[start_of(student.student)], self._seed_count(name)
+        family = f"{model}-{teachers[0].seeds[0].family}" if model == "tinybert" else model
+        weights: Checkpoint | Step = start.checkpoint
+        if model in ("bilstm", "static"):
+            weights = MakeTokenTable(start.checkpoint, title="Make the token table")
+        settings = self._sized(name, student, weights)
+        start = replace(start, label=settings.label(start.label))
+        labels = tuple(self._labels(one.name, one.seeds) for one in teachers)
+        towers = tuple(one for one in labels if FAMILIES[one.teacher[0].family].two_towers)
+        assisted = not towers and model != "tinybert"
+
+        def trained(title: str, labels: tuple[Label, ...], towers: tuple[Label, ...]) -> tuple[Train, ...]:
+            wanted = towers and family != "tinybert-cross-encoder"
+            geometry = JoinVectors(towers, title="Join the vectors and mine neighbours") if wanted else None
+            own = settings if labels else settings.model_copy(update={"teaching": None})
+            return self._train(title, family, own, count, weights, labels, geometry)
+
+        controls: list[Series] = []
+
+        def control(title: str, label: str, seeds: tuple[Train, ...]) -> str:
+            shown = self._twin(title, seeds)
+            if shown == title:
+                controls.append(self._series(title, model, replace(start, label=label), "control", seeds))
+            return shown
+
+        taught = trained(name, labels, (self._assistant(labels),) if assisted else towers)
+        self._twin(name, taught)
+        series = self._series(name, model, start, "student", taught, teachers=teachers)
+        title = f"{name}-control"
+        series = replace(series, control=control(title, f"{start.label}, control", trained(title, (), ())))
+        if assisted:
+            title, plain = f"{name}-assistant-control", (self._untaught_assistant(),)
+            label = f"{start.label}, control taught by {self.inputs.starts['minilm'].label} alone"
+            series = replace(series, assistant_control=control(title, label, trained(title, plain, plain)))
+        return [series, *controls]
+
+    def peer(self, name: str) -> Series:
+        peer, found = PEERS[name], self.inputs.peers
+        assert found is not None
+        source, exported = "minilm", tuple[Train, ...]()
+        if not peer.from_minilm:
+            source = next(one for one in self._pretrained if is_cross_encoder(one, self.inputs.starts))
+            exported = self._pretrained[source].seeds
+        start, data = self.inputs.starts[source], self.data
+        seeds = tuple(
+            FitPeer(
+                *(name, PeerSettings(version=found.versions[name]), seed, data.train, data.dev, data.scale),
+                start.checkpoint,
+                exported=exported,
+                python=found.python,
+                title=f"Run the peer {name}, seed {seed}",
+            )
+            for seed in range(self._seed_count(name, repeated=False))
         )
+        self.notes.append(f"The peer {name} is {peer.distributions[0]} {found.versions[name]}.")
+        shown = replace(start, label=peer.label.format(start.label))
+        return scored_series(name, name, shown, "peer", seeds, {peer.variant: seeds}, self.inputs)
+
+    def _sized(self, name: str, student: NamedStudent, start: Checkpoint | Step) -> StudentSettings:
+        """Fitted to the budget, unless the config says anything of its shape."""
+        config, family = self.config, student.student
+        settings: StudentSettings = settings_of(config, family, student.settings)
+        given = {*config.settings.get(family, {}), *student.settings}
+        if not settings.shapes or given & settings.shapes[0].keys():
+            return settings
+        step = FitShape(
+            *(family, settings.model_copy(update={"teaching": None}), start, self.data.train, self.data.scale),
+            *(config.budget_ms, config.candidates, describe_machine(), host_key()),
+            title=f"Fit {name} to the budget",
+        )
+        found = self._fitted(step)
+        if found is None:
+            self.unfitted.append(step)
+            return settings
+        shape, fits = found
+        verdict = "the largest of its shapes that fitted the budget" if fits else "its smallest shape; none fitted"
+        self.notes.append(f"{name} has {describe(shape)}: {verdict} when timed untrained.")
+        return settings.model_copy(update=shape)
+
+    def _assistant(self, teachers: tuple[Label, ...]) -> Label:
+        minilm = self.inputs.starts["minilm"]
+        self.notes.append(
+            f"A cross-encoder has no sentence vectors, so small students take them from an assistant: {minilm.label}, "
+            "trained on that teacher's scores and the gold labels."
+        )
+        settings = settings_of(self.config, "assistant")
+        return self._labels(
+            "assistant", self._train("assistant", "assistant", settings, 1, minilm.checkpoint, teachers)
+        )
+
+    def _untaught_assistant(self) -> Label:
+        """The same steps as the teacher `minilm`, so a study that has it trains nothing more."""
+        settings, start = settings_of(self.config, "towers"), self.inputs.starts["minilm"].checkpoint
+        return self._labels("minilm", self._train("minilm", "towers", settings, 1, start))
+
+    def _twin(self, name: str, seeds: tuple[Train, ...]) -> str:
+        """The name of the first series with these very models."""
+        return self._twins.setdefault(tuple(step.key for step in seeds), name)
+
+    def _seed_count(self, name: str, repeated: bool = True) -> int:
+        return self.config.model_seeds.get(name, self.config.seeds if repeated else 1)
 
     def _new_name(self, source: str) -> str:
         """Safe as a folder name and a column, and unlike any other model's."""
         name = re.sub(r"[^a-z0-9]+", "-", source.rpartition("/")[2].lower()).strip("-") or "teacher"
-        while name.removesuffix("-control") in self._names:
+        while name in self._names or name.endswith("-control"):
             name += "-own"
         self._names.add(name)
         return name
@@ -138,37 +219,23 @@ class _Planner:
         count: int,
         start: Checkpoint | Step,
         teachers: tuple[Label, ...] = (),
+        geometry: JoinVectors | None = None,
     ) -> tuple[Train, ...]:
-        data = self.data
+        shared = (self.data.train, self.data.dev, self.data.scale, start, teachers, geometry)
         return tuple(
-            Train(
-                family,
-                settings,
-                seed,
-                data.train,
-                data.dev,
-                data.scale,
-                start,
-                teachers,
-                title=f"Train {name}, seed {seed}",
-            )
-            for seed in range(count)
+            Train(family, settings, seed, *shared, title=f"Train {name}, seed {seed}") for seed in range(count)
         )
 
-    def _labels(self, teacher: Series) -> Label:
-        settings = settings_of(self.config, "transfer")
-        transfer = MakeTransferSet(
-            self.data.train.texts, self.inputs.text, self.inputs.held_out, settings, title="Make the transfer set"
-        )
-        sentences, pairs = transfer.planned_size()
-        two_towers = FAMILIES[teacher.seeds[0].family].two_towers
+    def _labels(self, name: str, seeds: tuple[Train, ...]) -> Label:
+        sentences, pairs = self._transfer.planned_size()
+        two_towers = FAMILIES[seeds[0].family].two_towers
         count = math.ceil(sentences / _SENTENCES_IN_SHARD if two_towers else pairs / _PAIRS_IN_SHARD)
-        title = f"Score the transfer set with {teacher.name}"
+        title = f"Score the transfer set with {name}"
         shards = tuple(
-            LabelShard(teacher.seeds, transfer, shard, count, title=f"{title}, part {shard + 1} of {count}")
+            LabelShard(seeds, self._transfer, shard, count, title=f"{title}, part {shard + 1} of {count}")
             for shard in range(count)
         )
-        return Label(teacher.seeds, transfer, shards, title=f"Join the scores of {teacher.name}")
+        return Label(seeds, self._transfer, shards, title=f"Join the scores of {name}")
 
     def _series(
         self,
@@ -178,50 +245,9 @@ class _Planner:
         role: Role,
         seeds: tuple[Train, ...],
         published: bool = False,
-        teachers: list[Series] | None = None,
+        teachers: Sequence[Series] = (),
     ) -> Series:
-        teachers = teachers or []
-        origin = Origin(
-            label=start.label,
-            family=seeds[0].family,
-            checkpoint=start.checkpoint.source,
-            teacher=" + ".join(teacher.label for teacher in teachers) or None,
-            stand_ins=(*([start.label] if start.stand_in else []), *(one.label for one in teachers if one.stand_in)),
-            data=self.data.name,
-            model_labelled=self.data.model_labelled,
-        )
-        floats = [
-            Export(step, origin.model_copy(update={"seed": step.seed}), title=f"Export {name}, seed {step.seed}")
-            for step in seeds
-        ]
-        int8 = [Quantize(step, title=f"Quantize {name}, seed {step.trained.seed}") for step in floats]
-
-        def predictions(variant: Variant, models: Sequence[Train | Export | Quantize]) -> tuple[Predict, ...]:
-            return tuple(
-                Predict(step, self.data.dev, self.data.test.texts, title=f"Evaluate {name}-{variant}, seed {seed}")
-                for seed, step in enumerate(models)
-            )
-
-        in_torch = predictions("torch", seeds)
-        # Padding is masked, so the published way of running the weights gives the same scores, only slower.
-        rungs: dict[Variant, tuple[Predict, ...]] = {"as-published": in_torch} if published else {}
-        rungs |= {"torch": in_torch, "onnx": predictions("onnx", floats)}
         if reason := FAMILIES[seeds[0].family].no_int8:
             self.notes.append(f"{start.label} has no int8 rung: {reason}.")
-        else:
-            rungs["int8"] = predictions("int8", int8)
-        teacher = "+".join(teacher.model for teacher in teachers) or None
-        sides = {
-            variant: self._side_scores(f"{name}-{'torch' if steps is in_torch else variant}", steps)
-            for variant, steps in rungs.items()
-        }
-        return Series(name, model, start.label, role, teacher, start.stand_in, seeds, rungs, sides)
-
-    def _side_scores(self, point: str, predictions: tuple[Predict, ...]) -> dict[str, tuple[ScorePairs, ...]]:
-        return {
-            side: tuple(
-                ScorePairs(step.model, pairs, title=f"Score {side} with {point}, seed {seed}")
-                for seed, step in enumerate(predictions)
-            )
-            for side, pairs in self.inputs.side_tests.pairs.items()
-        }
+        models = ladder(name, start, seeds, self.inputs, published, teachers)
+        return scored_series(name, model, start, role, seeds, models, self.inputs, teachers)

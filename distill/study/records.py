@@ -102,6 +102,8 @@ def _measure(
         on_frontier=False,
         bundle=f"bundles/{rung.id}" if rung.is_bundle else None,
         trained_key=rung.kept.key,
+        control=series.control,
+        assistant_control=series.assistant_control,
         **scores.fields(kept, inputs, config.show_text),
         **speed.fields(config.budget_ms, len(inputs.dataset.test)),
     )
@@ -133,11 +135,13 @@ def compared_points(measured: Sequence[Measured], dataset: Dataset, probes: Sequ
     for one, kept in zip(measured, frontier, strict=True):
         point = one.point
         teacher = point.teacher and f"{point.teacher.partition('+')[0]}-{point.variant}"
+        control = point.control or f"{point.series}-control"
         update: dict[str, object] = {
             "on_frontier": kept,
             "from_parent": change(one, point.parent),
             "from_teacher": change(one, teacher),
-            "from_control": change(one, point.teacher and f"{point.series}-control-{point.variant}"),
+            "from_control": change(one, point.teacher and f"{control}-{point.variant}"),
+            "from_assistant_control": change(one, f"{point.assistant_control}-{point.variant}"),
         }
         # Distillation is the step that makes a student's first rung.
         source = by_id.get(point.parent or teacher or "")

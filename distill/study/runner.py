@@ -29,7 +29,7 @@ from distill.study.outlook import Outlook
 from distill.study.plan import plan_study
 from distill.study.ray_start import connected
 from distill.study.records import Measured, choose_bundle, compared_points, measure_rungs
-from distill.study.step import Step, StepError, is_done, run_step
+from distill.study.step import Step, StepError, in_order, is_done, run_step
 from distill.study.timing import finished_rungs, timing_step
 
 Endings = Generator[tuple[Step, Setback | None], None, None]
@@ -40,16 +40,30 @@ class Runner:
         self.config, self.inputs, self.store = config, inputs, Store()
         # On a cluster, the GPUs need not be on this machine.
         self.device = choose_device("auto" if config.ray and config.device == "cuda" else config.device)
-        self.plan = plan_study(config, inputs)
-        self.steps, self.notes = self.plan.steps, list(self.plan.notes)
-        self.pending = [step for step in self.steps if not is_done(step, self.store)]
-        estimator = Estimator(inputs.dataset, self.device)
+        self._estimator = Estimator(inputs.dataset, self.device)
+        self._make_plan()
+
+    def _make_plan(self) -> None:
+        config, store = self.config, self.store
+        self.plan = plan_study(config, self.inputs, lambda step: step.chosen(store) if is_done(step, store) else None)
+        self.steps, self.notes = in_order([*self.plan.unfitted, *self.plan.steps]), list(self.plan.notes)
+        self.pending = [step for step in self.steps if not is_done(step, store)]
         timed = not self.pending and is_done(
-            timing_step(finished_rungs(self.plan, (), self.store), inputs.dataset, config), self.store
+            timing_step(finished_rungs(self.plan, (), store), self.inputs.dataset, config), store
         )
-        timing = estimator.timing_seconds(self.plan.series, settings_of(config, "timing"), config.budget_ms)
-        seconds = {step.key: estimator.seconds(step) for step in self.pending}
+        timing = self._estimator.timing_seconds(self.plan.series, settings_of(config, "timing"), config.budget_ms)
+        seconds = {step.key: self._estimator.seconds(step) for step in self.pending}
         self.outlook = Outlook(self.steps, seconds, 0.0 if timed else timing, torch.get_num_threads())
+
+    def fit_shapes(self) -> None:
+        """On this machine and before all else, since the rest of the plan depends on what they choose."""
+        for step in in_order(self.plan.unfitted):
+            if not is_done(step, self.store):
+                notice(f"[first] {step.title}")
+                if setback := attempt(step, self.store, "cpu"):
+                    raise ClinsimError(f"{step.title} failed: {setback.failure} Or give its shape in the settings.")
+        if self.plan.unfitted:
+            self._make_plan()
 
     def check_checkpoints(self) -> None:
         """Loads each checkpoint that is still needed, so that the last model's fault shows before the first trains."""
@@ -69,6 +83,7 @@ class Runner:
     def run(self, out: Path) -> Results:
         self.check_checkpoints()
         self.store.create()
+        self.fit_shapes()
         for series in self.plan.series:
             notice(f"Plan: {series.role} {series.name}, {len(series.seeds)} seed(s): {' > '.join(series.rungs)}")
         notice(self.outlook.summary())

@@ -16,6 +16,8 @@ from clinsim.data import Pairs, fingerprint
 from clinsim.errors import ClinsimError
 from clinsim.store import Store
 
+UNKEYED = {"keyed": False}  # a field's metadata, where it cannot change what the step gives
+
 
 @dataclass(frozen=True)
 class Context:
@@ -34,13 +36,13 @@ class Step:
     version: ClassVar[int] = 1  # raised when the logic changes what the same settings give
     alone: ClassVar[bool] = False  # whether it needs a quiet machine
 
-    title: str = field(kw_only=True)  # for people; not part of the key
+    title: str = field(kw_only=True, metadata=UNKEYED)  # for people
 
     def run(self, context: Context) -> None:
         raise NotImplementedError
 
     def _values(self) -> dict[str, object]:
-        return {item.name: getattr(self, item.name) for item in fields(self) if item.name != "title"}
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.metadata != UNKEYED}
 
     @cached_property
     def key(self) -> str:

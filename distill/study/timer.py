@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from pydantic import BaseModel
 from clinsim.data import Pair, Pairs
 from clinsim.errors import ClinsimError
 from clinsim.family import Trained
+from clinsim.files import megabytes
 from clinsim.frontier import Contender, recommend
 from clinsim.progress import notice, track
 from clinsim.results import Machine, Record, Variant
@@ -23,10 +25,20 @@ from clinsim.runtime import Scorer, load
 from clinsim.significance import summarize
 from clinsim.timing.capacity import indexed_capacity, rerank_capacity
 from clinsim.timing.machine import ONE_THREAD, pin
-from clinsim.timing.throughput import SHORTEST_ROUND_SECONDS, Throughput, Workload, interleave, rate_of, size_workload
+from clinsim.timing.throughput import (
+    SHORTEST_ROUND_SECONDS,
+    ScoreCall,
+    Throughput,
+    Workload,
+    interleave,
+    rate_of,
+    size_workload,
+    spread_sample,
+)
+from distill.peers.process import PeerProcess
 from distill.presets import TimingSettings
 
-_TORCH_BATCHES = (4, 8, 16, 32, 64, 128, 256)
+_BATCHES = (1, 4, 8, 16, 32, 64, 128, 256, 1024, 4096)
 # Encoding the query once doubles a two-tower model's reach at best, and short candidates add a little.
 _MOST_RERANK_GAIN = 3
 
@@ -38,6 +50,7 @@ class TimedPoint(BaseModel):
     folder: Path
     published: tuple[int | None, int] | None = None  # padded length and batch size
     dev_scores: list[float] | None = None  # of a bundle, to know whether it could be recommended
+    peer: tuple[str, str] | None = None  # its Python, and the tool
 
 
 class TimingJob(BaseModel):
@@ -108,34 +121,47 @@ def time_points(job: TimingJob, machine: Machine, result: Path) -> Speeds:
     return Speeds.model_validate_json(result.read_bytes())
 
 
-def _measure(job: TimingJob) -> dict[str, Speed]:
-    scorers = {point.id: load(point.folder) for point in job.points if point.variant in ("onnx", "int8")}
+def _measure(job: TimingJob, peers: ExitStack) -> dict[str, Speed]:
+    scorers = {one.id: load(one.folder) for one in job.points if one.variant in ("onnx", "int8") and not one.peer}
     load_model = cache(_load_trained)
     shortest = min(SHORTEST_ROUND_SECONDS, job.settings.round_seconds)
     workloads: dict[str, Workload] = {}
-    ladder_pairs: dict[str, list[Pair]] = {}
+    ladder_pairs: dict[str, Sequence[Pair]] = {}
+
+    def pairs_for(point: TimedPoint, score: ScoreCall) -> Sequence[Pair]:
+        sized = size_workload(score, job.pairs, job.settings.round_seconds, job.settings.fewest_pairs)
+        # The rungs of one ladder read the same pairs, so that their ratios owe nothing to the sample.
+        return ladder_pairs.setdefault(point.series, sized.pairs)
+
     for point in track(job.points, "warming up"):
         if point.published:
             length, batch = point.published
             score = load_model(point.folder).pipeline(batch, length).score
             score(job.pairs[:2])
-            workloads[point.id] = size_workload(score, job.pairs, 0, fewest=batch if length else len(job.pairs))
-            continue
-        score = scorers[point.id].score_counted if point.id in scorers else load_model(point.folder).pipeline().score
-        sized = size_workload(score, job.pairs, job.settings.round_seconds, job.settings.fewest_pairs)
-        # The rungs of one ladder read the same pairs, so that their ratios owe nothing to the sample.
-        pairs = ladder_pairs.setdefault(point.series, list(sized.pairs))
-        workloads[point.id] = (
-            Workload(score, pairs)
-            if point.id in scorers
-            else _best_batch(load_model(point.folder), pairs, shortest / 2)
-        )
+            workloads[point.id] = Workload(score, spread_sample(job.pairs, batch if length else len(job.pairs)))
+        elif point.peer:
+            peer = peers.enter_context(PeerProcess(*point.peer, point.folder))
+            pairs = pairs_for(point, peer.workload(job.pairs, 32).score)
+            workloads[point.id] = _best_batch(partial(peer.workload, pairs), shortest / 2)
+        elif point.id in scorers:
+            score = scorers[point.id].score_counted
+            workloads[point.id] = Workload(score, pairs_for(point, score))
+        else:
+            model = load_model(point.folder)
+            pairs = pairs_for(point, model.pipeline().score)
+            workloads[point.id] = _best_batch(partial(_in_batches, model, pairs), shortest / 2)
     throughputs = interleave(workloads, job.settings.rounds, shortest)
     reranks = _reranks(job, scorers, throughputs)
+
+    def size_mb(point: TimedPoint) -> float | None:
+        if point.id in scorers:
+            return None
+        return megabytes(point.folder) if point.peer else load_model(point.folder).megabytes
+
     return {
         point.id: Speed(
             throughput=throughputs[point.id],
-            size_mb=None if point.id in scorers else load_model(point.folder).megabytes,
+            size_mb=size_mb(point),
             rerank=reranks.get(point.id),
             indexed=indexed_capacity(scorers[point.id], job.pairs, job.budget_ms) if point.id in reranks else None,
         )
@@ -149,18 +175,18 @@ def _load_trained(folder: Path) -> Trained:
     return load_trained(folder)
 
 
-def _best_batch(model: Trained, pairs: list[Pair], shortest: float) -> Workload:
-    """Climbs from 16 in whichever direction is faster, so that the fair baseline is PyTorch at its best."""
+def _in_batches(model: Trained, pairs: Sequence[Pair], batch_size: int) -> Workload:
+    return Workload(model.pipeline(batch_size).score, pairs)
 
-    def workload(place: int) -> Workload:
-        return Workload(model.pipeline(_TORCH_BATCHES[place]).score, pairs)
 
-    rate: Callable[[int], float] = cache(lambda place: rate_of(workload(place), shortest)[0])
-    best = _TORCH_BATCHES.index(16)
+def _best_batch(workload: Callable[[int], Workload], shortest: float) -> Workload:
+    """Climbs from 16 in whichever direction is faster, so that PyTorch and each peer are measured at their best."""
+    rate: Callable[[int], float] = cache(lambda place: rate_of(workload(_BATCHES[place]), shortest)[0])
+    best = _BATCHES.index(16)
     for direction in (1, -1):
-        while 0 <= best + direction < len(_TORCH_BATCHES) and rate(best + direction) > rate(best):
+        while 0 <= best + direction < len(_BATCHES) and rate(best + direction) > rate(best):
             best += direction
-    return workload(best)
+    return workload(_BATCHES[best])
 
 
 def _reranks(job: TimingJob, scorers: dict[str, Scorer], throughputs: dict[str, Throughput]) -> dict[str, int]:
@@ -196,7 +222,8 @@ def main() -> None:
     pin()
     job = TimingJob.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    speeds = Speeds(machine=Machine.model_validate_json(sys.argv[2]), points=_measure(job))
+    with ExitStack() as peers:
+        speeds = Speeds(machine=Machine.model_validate_json(sys.argv[2]), points=_measure(job, peers))
     Path(sys.argv[1]).write_text(speeds.model_dump_json(), encoding="utf-8")
 
 

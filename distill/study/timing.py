@@ -1,21 +1,22 @@
 """The step that times every point which the earlier steps managed to make."""
 
-import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from clinsim.data import Dataset, Pair, Pairs, fingerprint
+from clinsim.data import Dataset, Pair, Pairs
 from clinsim.results import Machine, Variant
 from clinsim.store import Store
-from clinsim.timing.machine import describe_machine
+from clinsim.timing.machine import describe_machine, host_key
 from distill.config import StudyConfig, settings_of
 from distill.families import FAMILIES
 from distill.presets import TimingSettings
 from distill.study.ladder import Predict, ScorePairs
-from distill.study.plan import Plan, Series
+from distill.study.peers import MODEL_FOLDER, FitPeer
+from distill.study.plan import Plan
+from distill.study.series import Series
 from distill.study.step import Context, Step
 from distill.study.timer import Speeds, TimedPoint, TimingJob, time_points
 from distill.study.training import Train, best_on_dev
@@ -43,7 +44,7 @@ class Rung:
 
     @cached_property
     def is_bundle(self) -> bool:
-        return self.variant in ("onnx", "int8")
+        return not isinstance(self.model, Train)
 
 
 def finished_rungs(plan: Plan, failed: Collection[str], store: Store) -> list[Rung]:
@@ -76,7 +77,7 @@ class Timing(Step):
     candidates: int
     settings: TimingSettings
     machine: Machine
-    host: str  # two machines can describe themselves alike
+    host: str
 
     def run(self, context: Context) -> None:
         points = [
@@ -84,7 +85,8 @@ class Timing(Step):
                 id=f"{series}-{variant}",
                 series=series,
                 variant=variant,
-                folder=context.folder(model),
+                folder=context.folder(model) / (MODEL_FOLDER if isinstance(model, FitPeer) else ""),
+                peer=(model.python, model.family) if isinstance(model, FitPeer) else None,
                 published=FAMILIES[model.family].published
                 if variant == "as-published" and isinstance(model, Train)
                 else None,
@@ -108,6 +110,6 @@ def timing_step(rungs: list[Rung], dataset: Dataset, config: StudyConfig) -> Tim
         config.candidates,
         settings_of(config, "timing"),
         describe_machine(),
-        fingerprint(os.uname().nodename),
+        host_key(),
         title=f"Time {len(rungs)} points on one core",
     )

@@ -20,12 +20,14 @@ from clinsim.store import Store
 from clinsim.training.model import TorchModel
 from clinsim.training.scores import to_unit
 from distill.families import FAMILIES, load_trained
+from distill.students.geometry import join_teachers, load_geometry, save_geometry
 from distill.students.lessons import Lessons
 from distill.students.settings import TransferSettings
 from distill.students.transfer import TransferSet, build_transfer_set
 from distill.study.step import Context, Step
 
 _SAVED_EVERY = 512  # transfer inputs: under two minutes of BERT-base on two cores, even at full length
+_GPU_BATCH = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,26 +52,33 @@ class Train(Step):
     scale: Scale
     start: Checkpoint | Step
     teachers: tuple["Label", ...] = ()  # none for a model that learns from gold labels alone
+    geometry: "JoinVectors | None" = None
 
     def run(self, context: Context) -> None:
-        start = context.folder(self.start) if isinstance(self.start, Step) else self.start.path
-        fitting = Fitting(self.train, self.dev, self.scale, self.seed, context.work, context.device, start)
-        model = FAMILIES[self.family].fit(self.settings, fitting, self._lessons(context) if self.teachers else None)
-        quality = require_varied(self.dev, model.pipeline().score(self.dev.texts).scores)
-        notice(f"  dev Pearson {quality:.3f}")
+        lessons = self._lessons(context) if self.teachers else None
+        model = FAMILIES[self.family].fit(self.settings, self.fitting(context), lessons)
+        record_dev(self.dev, model.pipeline().score(self.dev.texts).scores, context.out)
         model.save(context.out)
-        (context.out / "dev.json").write_text(json.dumps({"pearson": quality}))
+
+    def fitting(self, context: Context) -> Fitting:
+        start = context.folder(self.start) if isinstance(self.start, Step) else self.start.path
+        return Fitting(self.train, self.dev, self.scale, self.seed, context.work, context.device, start)
 
     def _lessons(self, context: Context) -> Lessons:
-        """Scores are the teachers' mean. Layers come from the first teacher, and vectors from the first with any."""
-        folders = [context.folder(label) for label in self.teachers]
-        vectors = [folder / "vectors.npy" for folder in folders if (folder / "vectors.npy").exists()]
+        """Scores are the teachers' mean. Layers come from the first teacher."""
+        scores = [to_unit(np.load(context.folder(label) / "scores.npy"), self.scale) for label in self.teachers]
         return Lessons(
             TransferSet.load(context.folder(self.teachers[0].transfer)),
-            np.mean([to_unit(np.load(folder / "scores.npy"), self.scale) for folder in folders], axis=0),
-            np.load(vectors[0]) if vectors else None,
-            lambda: _load_teacher(self.teachers[0].teacher, context),
+            np.mean(scores, axis=0),
+            load_geometry(context.folder(self.geometry)) if self.geometry else None,
+            lambda: load_best(self.teachers[0].teacher, context),
         )
+
+
+def record_dev(dev: Pairs, scores: np.ndarray, folder: Path) -> None:
+    quality = require_varied(dev, scores)
+    notice(f"  dev Pearson {quality:.3f}")
+    (folder / "dev.json").write_text(json.dumps({"pearson": quality}))
 
 
 def require_varied(dev: Pairs, scores: np.ndarray) -> float:
@@ -87,7 +96,7 @@ def best_on_dev(seeds: Sequence[Train], store: Store) -> Train:
     return max(seeds, key=lambda step: json.loads((store.folder(step.key) / "dev.json").read_bytes())["pearson"])
 
 
-def _load_teacher(seeds: Sequence[Train], context: Context) -> TorchModel:
+def load_best(seeds: Sequence[Train], context: Context) -> TorchModel:
     model = load_trained(context.folder(best_on_dev(seeds, context.store)))
     assert isinstance(model, TorchModel)
     model.network.to(context.device)
@@ -97,6 +106,7 @@ def _load_teacher(seeds: Sequence[Train], context: Context) -> TorchModel:
 @dataclass(frozen=True, eq=False)
 class MakeTransferSet(Step):
     kind = "transfer-set"
+    version = 2
 
     train: tuple[Pair, ...]
     text: tuple[str, ...]
@@ -107,7 +117,8 @@ class MakeTransferSet(Step):
         transfer = build_transfer_set(self.train, self.text, self.held_out, self.settings)
         if not transfer.pairs:
             raise ClinsimError("The transfer set has no pairs. Raise settings.transfer.max_pairs, or add --text.")
-        notice(f"  {len(transfer.sentences):,} sentences and {len(transfer.pairs):,} pairs")
+        sizes = (len(transfer.sentences), len(transfer.pairs), len(transfer.contrasts))
+        notice("  {:,} sentences, {:,} pairs and {:,} contrasts".format(*sizes))
         transfer.save(context.out)
 
     def planned_size(self) -> tuple[int, int]:
@@ -131,14 +142,15 @@ class LabelShard(Step):
 
     def run(self, context: Context) -> None:
         transfer = TransferSet.load(context.folder(self.transfer))
-        pipeline = _load_teacher(self.teacher, context).pipeline()
+        pipeline = load_best(self.teacher, context).pipeline(32 if context.device == "cpu" else _GPU_BATCH)
+        saved_every = _SAVED_EVERY if context.device == "cpu" else 32 * _SAVED_EVERY
         texts = (transfer.pairs if pipeline.cosine is None else transfer.sentences)[self.shard :: self.shards]
         parts = []
-        for start in track(range(0, len(texts), _SAVED_EVERY), "teacher's outputs"):
-            path = context.work / f"{start}.npz"
+        for start in track(range(0, len(texts), saved_every), "teacher's outputs"):
+            path = context.work / f"{start}-{start + saved_every}.npz"
             part = _saved_part(path)
             if part is None:
-                part = pipeline.outputs(texts[start : start + _SAVED_EVERY])[0]
+                part = pipeline.outputs(texts[start : start + saved_every])[0]
                 part = part if pipeline.cosine is None else part.astype(np.float16)
                 with replacing(path) as draft:
                     np.savez(draft, outputs=part)
@@ -169,7 +181,7 @@ class Label(Step):
         outputs = np.empty((sum(map(len, parts)), parts[0].shape[1]), parts[0].dtype)
         for shard, part in enumerate(parts):
             outputs[shard :: len(parts)] = part.reshape(-1, outputs.shape[1])
-        cosine = _load_teacher(self.teacher, context).pipeline().cosine
+        cosine = load_best(self.teacher, context).pipeline().cosine
         if cosine is None:
             np.save(context.out / "scores.npy", outputs[:, 0])
             return
@@ -178,3 +190,15 @@ class Label(Step):
         first, second = (outputs[[place[pair[side]] for pair in transfer.pairs]].astype(np.float32) for side in (0, 1))
         np.save(context.out / "scores.npy", cosine.score(first, second))
         np.save(context.out / "vectors.npy", outputs)
+
+
+@dataclass(frozen=True, eq=False)
+class JoinVectors(Step):
+    kind = "join-vectors"
+
+    labels: tuple[Label, ...]  # of two-tower models
+
+    def run(self, context: Context) -> None:
+        vectors = [np.load(context.folder(label) / "vectors.npy") for label in self.labels]
+        lines = [load_best(label.teacher, context).pipeline().cosine for label in self.labels]
+        save_geometry(join_teachers(vectors, [line for line in lines if line], context.device), context.out)

@@ -25,7 +25,8 @@ LADDER = ["as-published", "torch", "onnx", "int8"]
 PAPER = dict.fromkeys(["cnn", "biosentvec", "biobert", "bluebert", "clinicalbert", "ensemble"], LADDER) | {
     "forest": ["torch", "onnx"]
 }
-STUDENTS = dict.fromkeys(["bilstm", "bilstm-control", "tinybert", "tinybert-control"], LADDER[1:])
+ASSISTED = [name + kind for name in ("bilstm", "tower", "static") for kind in ("", "-control", "-assistant-control")]
+STUDENTS = dict.fromkeys(["tinybert", "tinybert-control", *ASSISTED], LADDER[1:])
 
 
 def write_clinical_sts(folder):

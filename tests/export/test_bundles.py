@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import clinsim
 from clinsim.data import sample_pairs
-from clinsim.runtime.manifest import Origin
+from clinsim.runtime.manifest import Origin, read_manifest
 from clinsim.store import Store
 from clinsim.training.model import TorchModel
 from distill.families import load_trained
@@ -19,7 +19,7 @@ from export.fp32 import export_bundle
 PAIRS = sample_pairs().texts[1::9]
 LONG = ("pain " * 2000, "fever " * 2000)
 MODELS = [("cross_study", name) for name in ("clinicalbert", "tinybert", "bilstm")] + [
-    ("towers_study", name) for name in ("minilm", "tinybert")
+    ("towers_study", name) for name in ("minilm", "tinybert", "tower", "static")
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::clinsim.TruncationWarning")
 
@@ -55,11 +55,12 @@ def test_padding_as_published_leaves_the_scores_alone(ladder):
 def test_int8_weights_have_seven_bits_and_tables_are_quantized(ladder):
     graph = onnx.load(ladder.int8 / "model.onnx").graph
     arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    products = [node for node in graph.node if node.op_type in ("MatMulInteger", "QAttention", "DynamicQuantizeLSTM")]
+    kinds = ("MatMulInteger", "MatMulIntegerToFloat", "QAttention", "DynamicQuantizeLSTM")
+    products = [node for node in graph.node if node.op_type in kinds]
     weights = [
         arrays[name] for node in products for name in node.input[1:3] if name in arrays and arrays[name].ndim > 1
     ]
-    assert len(weights) >= 4
+    assert len(weights) >= 4 or ladder.name == "static"  # which is all table
     assert all(weight.dtype == np.int8 and np.abs(weight.astype(int)).max() <= 64 for weight in weights)
     assert max(arrays.values(), key=np.size).dtype == np.int8
     assert "ConvInteger" not in {node.op_type for node in graph.node}
@@ -78,11 +79,22 @@ def test_an_int8_score_hardly_depends_on_its_batch_mates(ladder):
     np.testing.assert_allclose([model.score([pair, LONG])[0] for pair in PAIRS[:10]], alone[:10], atol=0.05)
 
 
+def test_a_calibrated_bundle_computes_no_scale_at_run_time_and_keeps_its_batches(bundles):
+    operators = {node.op_type for node in onnx.load(bundles["tower-int8"] / "model.onnx").graph.node}
+    assert "QuantizeLinear" in operators and "DynamicQuantizeLinear" not in operators
+    assert read_manifest(bundles["tower-int8"]).batch_size > read_manifest(bundles["minilm-int8"]).batch_size == 1
+
+
+def test_the_static_score_is_the_same_both_ways_round(bundles):
+    model = clinsim.load(bundles["static-onnx"])
+    np.testing.assert_allclose(model.score(PAIRS), model.score([pair[::-1] for pair in PAIRS]), atol=1e-5)
+
+
 def test_the_graph_is_fused(ladder):
     operators = Counter(node.op_type for node in onnx.load(ladder.float / "model.onnx").graph.node)
     if ladder.name == "bilstm":
         assert operators["LSTM"] == 2
-    else:
+    elif ladder.name != "static":
         layers = ladder.trained.network.encoder.config.num_hidden_layers
         assert (operators["Attention"], operators["BiasGelu"], operators["Softmax"]) == (layers, layers, 0)
 

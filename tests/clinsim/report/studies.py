@@ -127,7 +127,7 @@ def typical() -> Results:
 
 
 def crowded() -> Results:
-    """Thirteen ladders, two teachers, and a recommended point at the far right."""
+    """Fourteen ladders, two teachers, and a recommended point at the far right."""
     minilm = ladder("minilm", "all-MiniLM-L6-v2", "teacher", 0.864, [21, 25, 40], 90, towers=2)
     points = [
         *typical().points,
@@ -139,6 +139,7 @@ def crowded() -> Results:
             "cnn", "CNN on all-MiniLM-L6-v2 tokens (stand-in for GloVe)", "baseline", 0.75, [60, 290, 330, 560], 50
         ),
         *ladder("forest", "Random forest", "baseline", 0.73, [190, 240], 12),
+        *ladder("model2vec", "model2vec from all-MiniLM-L6-v2", "peer", 0.72, [3000], 16),
         *ladder("ensemble", "Ensemble of the four best", "ensemble", 0.868, [1.6, 3], 1300),
     ]
     failure = Failure(model="biosentvec", step="train", reason="The loss became NaN in epoch 2.")

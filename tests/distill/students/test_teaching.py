@@ -9,16 +9,20 @@ from baselines.token_table import write_token_table
 from baselines.transformer import sentence_encoder
 from clinsim.data import sample_pairs
 from clinsim.family import Fitting
+from clinsim.runtime.pipeline import Cosine
+from clinsim.training.loop import train
 from clinsim.training.model import TorchModel
 from distill.families import FAMILIES
 from distill.presets import preset
-from distill.students import bilstm, tinybert
-from distill.students.lessons import Lessons, score_phase
+from distill.students import static, teaching, tinybert
+from distill.students.geometry import join_teachers
+from distill.students.lessons import Lessons
 from distill.students.settings import TransferSettings
+from distill.students.teaching import score_phase
 from distill.students.transfer import build_transfer_set
 
 TRAIN, DEV = sample_pairs().take(range(60)), sample_pairs().take(range(60, 90))
-STUDENTS = ["bilstm", "tinybert-towers", "tinybert-cross-encoder"]
+STUDENTS = ["bilstm", "tower", "tinybert-towers", "tinybert-cross-encoder", "static"]
 
 
 @pytest.fixture(scope="module")
@@ -30,15 +34,16 @@ def teacher(checkpoints):
 def lessons(teacher):
     transfer = build_transfer_set(TRAIN.texts, [], set(), TransferSettings(edits_per_sentence=3, pairs_per_gold=1))
     scores = np.random.default_rng(0).random(len(transfer.pairs), np.float32)
-    return Lessons(transfer, scores, teacher.pipeline().outputs(transfer.sentences)[0], lambda: teacher)
+    pipeline = teacher.pipeline()
+    geometry = join_teachers([pipeline.outputs(transfer.sentences)[0]], [pipeline.cosine], "cpu")
+    return Lessons(transfer, scores, geometry, lambda: teacher)
 
 
 @pytest.fixture
 def fitting(family, checkpoints, once, tmp_path):
     table = once("table", lambda folder: write_token_table(checkpoints["minilm"], folder))
-    return Fitting(
-        TRAIN, DEV, (0, 5), 0, tmp_path / "work", start=table if family == "bilstm" else checkpoints["tinybert"]
-    )
+    start = table if family in ("bilstm", "static") else checkpoints["tinybert"]
+    return Fitting(TRAIN, DEV, (0, 5), 0, tmp_path / "work", start=start)
 
 
 def settings_for(family, **teaching):
@@ -46,9 +51,9 @@ def settings_for(family, **teaching):
 
 
 def untrained(family, fitting):
-    if family == "bilstm":
-        return bilstm.untrained_bilstm(settings_for(family), fitting)
-    return tinybert.untrained_tinybert(settings_for(family), fitting, two_towers=family.endswith("towers"))
+    if family.startswith("tinybert"):
+        return tinybert.untrained_tinybert(settings_for(family), fitting, two_towers=family.endswith("towers"))
+    return FAMILIES[family].untrained(settings_for(family), fitting)
 
 
 @pytest.mark.parametrize("family", STUDENTS)
@@ -76,23 +81,56 @@ def test_a_control_starts_from_its_students_weights(family, fitting, lessons, mo
             FAMILIES[family].fit(settings, fitting, lessons)
         return stopped.value.value
 
-    for name in ("train", "fit_to_gold"):
-        monkeypatch.setattr(bilstm if family == "bilstm" else tinybert, name, stop)
+    for module in (teaching, tinybert, static):
+        monkeypatch.setattr(module, "train", stop)
+        monkeypatch.setattr(module, "fit_to_gold", stop)
     student, control = (
         start(settings_for(family), lessons),
         start(settings_for(family).model_copy(update={"teaching": None}), None),
     )
-    assert student.keys() == control.keys()
-    assert all(torch.equal(student[name], control[name]) for name in student)
+    student = {name.removeprefix("static."): weight for name, weight in student.items()}
+    assert student.keys() >= control.keys() != set()
+    assert all(torch.equal(student[name], control[name]) for name in control)
 
 
-@pytest.mark.parametrize("family", STUDENTS[:2])
-def test_imitation_brings_unseen_sentences_near_the_teachers_vectors(family, fitting, lessons, teacher):
-    def nearness(model):
+@pytest.mark.parametrize("family", STUDENTS[:3])
+def test_imitation_brings_the_cosines_of_unseen_sentences_near_the_teachers(family, fitting, lessons, teacher):
+    def gap(model):
         ours, theirs = (one.pipeline().outputs(list(DEV.sentences()))[0] for one in (model, teacher))
-        return (ours * theirs).sum(axis=1).mean()
+        return np.abs(ours @ ours.T - theirs @ theirs.T).mean()
 
     idle = {"epochs": 1, "learning_rate": 1e-9}
-    settings = settings_for(family, imitation={"epochs": 6, "learning_rate": 5e-3}, imitation_share=1, scores=idle)
-    assert nearness(untrained(family, fitting)) < 0.6
-    assert nearness(FAMILIES[family].fit(settings, fitting, lessons)) > 0.9
+    imitation = {"epochs": 6, "learning_rate": 5e-3, "batch_size": 32}
+    settings = settings_for(family, imitation=imitation, imitation_share=1, scores=idle)
+    assert gap(FAMILIES[family].fit(settings, fitting, lessons)) < 0.7 * gap(untrained(family, fitting))
+
+
+@pytest.mark.parametrize("family", ["bilstm", "static"])
+def test_contrasts_teach_a_ranking_that_the_scores_do_not(family, fitting, lessons):
+    def ranked_rightly(weight):
+        schedule = {"epochs": 8, "learning_rate": 3e-3, "batch_size": 16}
+        settings = settings_for(family, contrast_weight=weight, contrast_share=2, mined_share=0, scores=schedule)
+        model = untrained(family, fitting)
+        phase = score_phase(model, lessons, settings.teaching, fitting)
+        train(model, dataclasses.replace(phase, choose_on_dev=False), dataclasses.replace(fitting, work=next(folders)))
+        kept, changed = (
+            model.pipeline().score([(one.sentence, one[side]) for one in lessons.transfer.contrasts]).scores
+            for side in (1, 2)
+        )
+        return np.mean(kept > changed)
+
+    folders = (fitting.work / name for name in "ab")
+    assert ranked_rightly(3) > ranked_rightly(0) + 0.15
+
+
+def test_a_cosine_in_the_joint_space_is_the_mean_of_the_teachers():
+    generator = np.random.default_rng(0)
+    first, second = (generator.normal(size=(200, width)).astype(np.float32) for width in (6, 10))
+    first, second = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (first, second))
+    line = Cosine(slope=2.5, intercept=2.5, low=0, high=5)
+    joint = join_teachers([first, second], [line, line], "cpu")
+    cosines, vectors = (first @ first.T + second @ second.T) / 2, joint.vectors.astype(np.float32)
+    np.testing.assert_allclose(vectors @ vectors.T, cosines, atol=2e-3)
+    mined = cosines[np.arange(200), joint.neighbours]
+    np.testing.assert_allclose(joint.scores, (mined + 1) / 2, atol=1e-5)
+    assert (joint.neighbours != np.arange(200)).all() and mined.mean() > 0.3 > cosines.mean()

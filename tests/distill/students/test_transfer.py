@@ -7,7 +7,7 @@ SETTINGS = TransferSettings(edits_per_sentence=5, pairs_per_gold=4)
 
 
 def everything(transfer):
-    return {*transfer.sentences, *(sentence for pair in transfer.pairs for sentence in pair)}
+    return {*transfer.sentences, *(sentence for group in transfer.pairs + transfer.contrasts for sentence in group)}
 
 
 def test_a_held_out_sentence_is_not_even_edited():
@@ -35,5 +35,5 @@ def test_the_set_is_repeatable_and_has_a_sentence_for_every_pair(tmp_path):
     transfer = build_transfer_set(TRAIN, [], set(), SETTINGS)
     transfer.save(tmp_path)
     assert TransferSet.load(tmp_path) == build_transfer_set(TRAIN, [], set(), SETTINGS)
-    assert everything(transfer) == set(transfer.sentences)
+    assert {sentence for pair in transfer.pairs for sentence in pair} <= set(transfer.sentences)
     assert 80 + 250 < len(set(transfer.pairs)) == len(transfer.pairs) <= 80 + 320

@@ -38,13 +38,53 @@ def test_a_change_retrains_exactly_what_it_touches(tiny, checkpoints, tmp_path):
     original = Path(tiny["data"]).read_text()
     (tmp_path / "notes.tsv").write_text(original.replace("\t5.0\n", "\t4.9\n"))
     assert after(budget_ms=50, seeds=3, device="cpu") == []
-    assert after(text=tmp_path / "more.txt") == ["bilstm", "tinybert"]
+    assert after(text=tmp_path / "more.txt") == ["assistant", "bilstm", "bilstm-assistant-control", "tinybert"]
     assert after(settings=TINY_SETTINGS | {"bilstm": TINY_SETTINGS["bilstm"] | {"hidden": 8}}) == [
         "bilstm",
         "bilstm-control",
+        "bilstm-assistant-control",
     ]
-    assert after(path={"clinicalbert": checkpoints["biobert"]}) == ["clinicalbert", "bilstm", "tinybert"]
-    assert len(after(data=tmp_path / "notes.tsv")) == 5
+    assert after(path={"clinicalbert": checkpoints["biobert"]}) == ["clinicalbert", "assistant", "bilstm", "tinybert"]
+    assert len(after(data=tmp_path / "notes.tsv")) == 8
+
+
+def series_of(config):
+    return {series.name: series for series in plan_study(config, check_study(config)).series}
+
+
+def test_nothing_of_the_bert_reaches_the_assistants_control(tiny):
+    series = series_of(StudyConfig(**tiny))
+    bert = series["clinicalbert"].seeds[0].key
+    assert bert in {step.key for step in series["bilstm"].steps}
+    assert bert not in {step.key for step in series[series["bilstm"].assistant_control].steps}
+
+
+def test_named_students_have_their_own_teachers_and_share_a_control(tiny):
+    named = {"by-bert": {"student": "bilstm", "teacher": "clinicalbert"}}
+    named["by-both"] = {"student": "bilstm", "teacher": ["minilm", "clinicalbert"], "settings": {"hidden": 8}}
+    series = series_of(StudyConfig(**tiny, teacher="minilm", student="bilstm", named_students=named))
+    described = {name: (one.model, one.teacher, one.control) for name, one in series.items() if one.role == "student"}
+    assert described == {
+        "bilstm": ("bilstm", "minilm", "bilstm-control"),
+        "by-bert": ("bilstm", "clinicalbert", "bilstm-control"),
+        "by-both": ("bilstm", "minilm+clinicalbert", "by-both-control"),
+    }
+    assert series["by-bert"].assistant_control == "bilstm"
+    assert len(series["by-both"].seeds[0].teachers) == 2
+
+
+@pytest.mark.parametrize(
+    ("named", "cause"),
+    [
+        ({"tower": {"student": "tower"}}, "cannot name a student"),
+        ({"../up": {"student": "tower"}}, "cannot name a student"),
+        ({"mine": {"student": "lstm"}}, "Choose from: bilstm"),
+        ({"mine": {"student": "tower", "settings": {"layer": 2}}}, "Did you mean 'layers'"),
+    ],
+)
+def test_a_bad_named_student_is_refused(named, cause):
+    with pytest.raises(ClinsimError, match=cause):
+        StudyConfig(named_students=named)
 
 
 def test_bad_settings_are_reported_together():
@@ -101,9 +141,8 @@ def test_a_bad_config_file_names_its_fault(tmp_path, text, cause):
         StudyConfig.from_file(tmp_path / "study.yaml")
 
 
-@pytest.mark.parametrize("name", ["paper", "paper-compressed", "sample-bert", "smoke", "stsb", "stsb-quick"])
-def test_each_config_is_valid_and_opens_with_its_command_and_cost(name):
-    path = Path(__file__).parents[3] / "configs" / f"{name}.yaml"
+@pytest.mark.parametrize("path", sorted(Path(__file__).parents[3].glob("configs/*.yaml")), ids=lambda path: path.stem)
+def test_each_config_is_valid_and_opens_with_its_command_and_cost(path):
     command, cost = path.read_text().splitlines()[:2]
-    assert command.startswith(f"# distill run --config configs/{name}.yaml") and cost.startswith("# Cost: ")
+    assert command.startswith(f"# distill run --config configs/{path.name}") and cost.startswith("# Cost: ")
     assert StudyConfig.from_file(path).format == 1

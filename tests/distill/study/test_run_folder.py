@@ -54,6 +54,7 @@ def test_every_model_is_on_every_rung(cross_study):
     ladders = {"clinicalbert": ["as-published", "torch", "onnx", "int8"]} | {
         f"{name}{kind}": ["torch", "onnx", "int8"] for name in ("bilstm", "tinybert") for kind in ("", "-control")
     }
+    ladders["bilstm-assistant-control"] = ladders["bilstm"]
     expected = {
         f"{name}-{rung}": f"{name}-{below}" if below else None
         for name, rungs in ladders.items()
@@ -71,6 +72,8 @@ def test_every_model_is_on_every_rung(cross_study):
         "bilstm-control-int8",
         "clinicalbert-int8",
     )
+    assert student["from_assistant_control"]["against"] == "bilstm-assistant-control-int8"
+    assert "What the cross-encoder added" in (cross_study.out / "report.md").read_text()
     assert cross_study.results["data"]["rows"] == {"train": 96, "dev": 24, "test": 30}
     assert cross_study.results["failures"] == []
 

@@ -1,0 +1,128 @@
+"""A token table with learned weights, and a small head over how well each word finds a match in the other sentence."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from baselines.token_table import read_token_table
+from clinsim.family import Fitting, Graph
+from clinsim.runtime.token_pairs import TokenPairFeaturizer
+from clinsim.runtime.tokens import TokenFeaturizer
+from clinsim.training.loop import train
+from clinsim.training.model import Network, TorchModel, Towers
+from clinsim.training.scores import fit_to_gold
+from distill.students.lessons import Lessons, target_vectors, vector_phase
+from distill.students.settings import StaticSettings
+from distill.students.teaching import score_phase
+
+# Each token has this many weights: the first for the sentence's mean, the rest for what it costs when unmatched.
+# With several, a missing "no" and a missing noun can count differently.
+_CHANNELS = 8
+_HEAD_WIDTH = 32
+_BUNDLE_BATCH = 32
+
+
+class Static(Network):
+    kind = "static"
+    mixed_precision = False
+
+    def __init__(self, blueprint: dict[str, Any]) -> None:
+        super().__init__(blueprint)
+        self.tokens = nn.Embedding(blueprint["vocabulary"], blueprint["token_width"])
+        self.log_weights = nn.Embedding(blueprint["vocabulary"], _CHANNELS)
+        features = 1 + 2 * (3 * _CHANNELS + 1)
+        self.head = nn.Sequential(nn.Linear(features, _HEAD_WIDTH), nn.ReLU(), nn.Linear(_HEAD_WIDTH, 1))
+
+    def read(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Unit token vectors, their weights (zero for padding), and the sentence's unit vector."""
+        tokens = self.tokens(ids)
+        if not self.blueprint["unit_tokens"]:
+            tokens = nn.functional.normalize(tokens, dim=-1)
+        weights = self.log_weights(ids).exp() * (ids != self.blueprint["pad_id"])[..., None]
+        mean = (weights[:, None, :, 0] @ tokens)[:, 0]
+        return tokens, weights, mean * (mean.square().sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
+
+    def forward(self, left_ids: Tensor, right_ids: Tensor) -> Tensor:
+        (left, left_weights, left_mean), (right, right_weights, right_mean) = self.read(left_ids), self.read(right_ids)
+        real = (left_weights[:, :, :1] @ right_weights[:, None, :, 0]) > 0
+        cosines = (left @ right.transpose(1, 2)).clamp(min=0) * real
+        first = self._unmatched(cosines.amax(dim=2), left_weights)
+        second = self._unmatched(cosines.amax(dim=1), right_weights)
+        overall = (left_mean * right_mean).sum(dim=-1, keepdim=True)
+        # A sum and a distance, so that the sentences can swap places.
+        return overall + self.head(torch.cat([overall, first + second, (first - second).abs()], dim=-1))
+
+    @staticmethod
+    def _unmatched(best: Tensor, weights: Tensor) -> Tensor:
+        gap = (1 - best)[:, None]
+        sums = torch.cat([gap, gap.square(), torch.ones_like(gap)], dim=1) @ weights
+        totals = sums[:, 2] + 1e-6
+        return torch.cat([sums[:, 0] / totals, sums[:, 1] / totals, sums[:, 0].tanh(), totals[:, :1].log() / 4], dim=-1)
+
+    def finish(self) -> None:
+        """Stores the token vectors at unit length, which spares every later call that work."""
+        self.tokens.weight.data = nn.functional.normalize(self.tokens.weight.data, dim=-1)
+        self.blueprint["unit_tokens"] = True
+
+    def new_layers(self) -> list[nn.Parameter]:
+        return [*self.log_weights.parameters(), *self.head.parameters()]
+
+    def graph(self) -> Graph:
+        return Graph(_BUNDLE_BATCH)
+
+
+class _SentenceMean(Towers):
+    """The same table as one tower, for the phase that matches sentence vectors."""
+
+    mixed_precision = False
+
+    def __init__(self, static: Static) -> None:
+        super().__init__({})
+        self.static = static
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        # The pair featurizer drops each sentence's closing token, so it is dropped here too.
+        closing = attention_mask.cumsum(dim=1) == attention_mask.sum(dim=1, keepdim=True)
+        return self.static.read(input_ids.masked_fill(closing, self.static.blueprint["pad_id"]))[2]
+
+    def new_layers(self) -> list[nn.Parameter]:
+        return self.static.new_layers()
+
+
+def _start(settings: StaticSettings, fitting: Fitting) -> tuple[Static, TokenFeaturizer]:
+    """Starts as the cosine of the two sentences' mean token vectors."""
+    assert fitting.start is not None
+    table = read_token_table(fitting.start)
+    featurizer = table.featurizer(settings.max_length)
+    vectors = torch.from_numpy(table.vectors[:, : settings.token_width])
+    torch.manual_seed(fitting.seed)
+    shape = {"vocabulary": vectors.shape[0], "token_width": vectors.shape[1]}
+    network = Static(shape | {"pad_id": featurizer.settings.pad_id, "unit_tokens": False})
+    with torch.no_grad():
+        lengths = vectors.norm(dim=-1, keepdim=True).clamp(min=1e-6)
+        network.tokens.weight.copy_(vectors / lengths * vectors.shape[1] ** 0.5 * 0.2)
+        network.log_weights.weight.copy_(2 * (lengths / lengths.median()).log())
+        network.log_weights.weight[:, 1:] -= torch.linspace(0, 3, _CHANNELS - 1)
+        network.head[-1].weight.mul_(0.1)  # type: ignore[operator]
+    return network, featurizer
+
+
+def untrained_static(settings: StaticSettings, fitting: Fitting) -> TorchModel:
+    network, featurizer = _start(settings, fitting)
+    network.finish()
+    return TorchModel(network, TokenPairFeaturizer(featurizer), fitting.scale)
+
+
+def fit_static(settings: StaticSettings, fitting: Fitting, lessons: Lessons | None) -> TorchModel:
+    network, featurizer = _start(settings, fitting)
+    model = TorchModel(network.to(fitting.device), TokenPairFeaturizer(featurizer), fitting.scale)
+    if lessons is None or settings.teaching is None:
+        fit_to_gold(model, settings.control, fitting)
+    else:
+        if lessons.geometry:
+            tower = TorchModel(_SentenceMean(network).to(fitting.device), featurizer, fitting.scale)
+            train(tower, vector_phase(tower, lessons, settings.teaching, target_vectors(tower, lessons)), fitting)
+        train(model, score_phase(model, lessons, settings.teaching, fitting), fitting)
+    network.finish()
+    return model

@@ -1,0 +1,109 @@
+"""A two-tower transformer of few layers, with the attention heads and feed-forward units that matter least cut out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from baselines.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
+from baselines.transformer import TransformerTowers
+from clinsim.errors import ClinsimError
+from clinsim.family import Fitting, Graph
+from clinsim.training.model import TorchModel
+from distill.students.lessons import Lessons
+from distill.students.settings import TowerSettings
+from distill.students.teaching import teach_towers
+from distill.students.tinybert import keep_layers
+
+_SENTENCES_WEIGHED = 512
+_BATCH = 32
+
+
+class PrunedTowers(TransformerTowers):
+    kind = "pruned-towers"
+
+    def __init__(self, blueprint: dict[str, Any], encoder: Any = None) -> None:
+        if encoder is None:
+            encoder = blank_encoder(blueprint["config"])
+            for layer in encoder.encoder.layer:
+                prune_layer(layer, torch.arange(blueprint["heads"]), torch.arange(blueprint["feed_forward"]))
+        super().__init__(blueprint, encoder)
+
+    def graph(self) -> Graph:
+        attention = self.encoder.encoder.layer[0].attention.self
+        return Graph(super().graph().batch_size, (attention.num_attention_heads, attention.all_head_size))
+
+
+def prune_layer(layer: Any, heads: Tensor, units: Tensor) -> None:
+    """Keeps the named heads and feed-forward units of one BERT layer."""
+    attention = layer.attention.self
+    size = attention.attention_head_size
+    columns = (heads[:, None] * size + torch.arange(size)).ravel()
+    for linear in (attention.query, attention.key, attention.value):
+        _keep_outputs(linear, columns)
+    _keep_inputs(layer.attention.output.dense, columns)
+    attention.num_attention_heads, attention.all_head_size = len(heads), len(columns)
+    _keep_outputs(layer.intermediate.dense, units)
+    _keep_inputs(layer.output.dense, units)
+
+
+def _keep_outputs(linear: nn.Linear, kept: Tensor) -> None:
+    linear.weight, linear.bias = nn.Parameter(linear.weight.data[kept]), nn.Parameter(linear.bias.data[kept])
+    linear.out_features = len(kept)
+
+
+def _keep_inputs(linear: nn.Linear, kept: Tensor) -> None:
+    linear.weight, linear.in_features = nn.Parameter(linear.weight.data[:, kept].contiguous()), len(kept)
+
+
+def importance(model: TorchModel, sentences: Sequence[str]) -> list[tuple[Tensor, Tensor]]:
+    """For each layer, how far its heads and its feed-forward units each move the sentence vectors.
+
+    That is the squared slope of a random projection of the vector against a gate on the part, so it needs neither
+    labels nor a teacher, and a student and its control are cut alike.
+    """
+    network: Any = model.network.eval()
+    layers = network.encoder.encoder.layer
+    seen: list[Tensor] = []
+    hooks = [
+        linear.register_forward_pre_hook(lambda _module, inputs: seen.append(inputs[0]))
+        for layer in layers
+        for linear in (layer.attention.output.dense, layer.output.dense)
+    ]
+    generator, heads = torch.Generator().manual_seed(0), network.encoder.config.num_attention_heads
+    totals: list[Any] = [0.0] * len(hooks)
+    for start in range(0, len(sentences), _BATCH):
+        seen.clear()
+        vectors = network(**model.tensors(model.featurizer.encode(sentences[start : start + _BATCH])))
+        slopes = torch.autograd.grad((vectors * torch.randn(vectors.shape, generator=generator)).sum(), seen)
+        for place, (value, slope) in enumerate(zip(seen, slopes, strict=True)):
+            gates = (value.detach() * slope).sum(dim=1)
+            totals[place] += (gates if place % 2 else gates.unflatten(1, (heads, -1)).sum(dim=2)).square().sum(dim=0)
+    for hook in hooks:
+        hook.remove()
+    return list(zip(totals[0::2], totals[1::2], strict=True))
+
+
+def untrained_tower(settings: TowerSettings, fitting: Fitting) -> TorchModel:
+    assert fitting.start is not None
+    encoder = load_encoder(fitting.start)
+    if encoder.config.model_type != "bert":
+        raise ClinsimError("tower can prune only a BERT-like checkpoint. Change --path minilm=.")
+    keep_layers(encoder, settings.layers)
+    featurizer = load_featurizer(fitting.start, settings.max_length)
+    own = sorted(set(fitting.train.sentences()))
+    sample = [own[at] for at in np.random.default_rng(0).permutation(len(own))[:_SENTENCES_WEIGHED]]
+    weighed = importance(TorchModel(TransformerTowers.around(encoder), featurizer, None), sorted(sample, key=len))
+    heads = min(settings.heads, encoder.config.num_attention_heads)
+    units = min(settings.feed_forward, encoder.config.intermediate_size)
+    for layer, (by_head, by_unit) in zip(encoder.encoder.layer, weighed, strict=True):
+        prune_layer(layer, by_head.topk(heads).indices.sort().values, by_unit.topk(units).indices.sort().values)
+    encoder.get_input_embeddings().requires_grad_(settings.train_tokens)
+    blueprint = {"config": config_values(encoder.config), "first_token": False, "heads": heads, "feed_forward": units}
+    return TorchModel(PrunedTowers(blueprint, encoder), featurizer, fitting.scale)
+
+
+def fit_tower(settings: TowerSettings, fitting: Fitting, lessons: Lessons | None) -> TorchModel:
+    return teach_towers(untrained_tower(settings, fitting), settings, fitting, lessons)
