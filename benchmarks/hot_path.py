@@ -129,7 +129,9 @@ def main() -> None:
     rates = {name: measured.in_budget(1000) for name, measured in interleave(workloads, given.rounds).items()}
 
     peaks = {kind: rates[kind] * 2 * _ROWS * _DEPTH * _COLUMNS for kind in ("float", "int8")}
-    print(describe_machine().cpu, *(f"{kind}: {peak / 1e9:.0f} G operations/s" for kind, peak in peaks.items()), sep="; ")
+    print(
+        describe_machine().cpu, *(f"{kind}: {peak / 1e9:.0f} G operations/s" for kind, peak in peaks.items()), sep="; "
+    )
     if given.bert:
         print(f"{given.bert} as published: {0.3 * rates['bert']:.2f} pairs in 300 ms")
     for bundle, (spent, total) in profiles.items():

@@ -47,6 +47,8 @@ _STANDARD: dict[str, Settings] = {
     "timing": TimingSettings(),
 }
 
+_FEW_PAIRS = {"gold_repeats": 1, "mined_share": 0}
+
 _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
     "quick": {
         "cross-encoder": {"schedule": {"epochs": 2, "min_steps": 50}},
@@ -56,12 +58,20 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
         "forest": {"trees": 100},
         "bilstm": {
             **BiLstmSettings.shapes[2],
-            "teaching": {"imitation": {"epochs": 3, "batch_size": 128}, "scores": {"epochs": 3, "batch_size": 64}},
+            "teaching": {
+                "imitation": {"epochs": 3, "batch_size": 128},
+                "scores": {"epochs": 3, "batch_size": 64, "min_steps": 0},
+                "contrast_share": 0.25,
+                **_FEW_PAIRS,
+            },
         },
-        "tinybert": {
+        "tinybert": {"control": {"epochs": 2, "min_steps": 50}, "teaching": {"scores": {"epochs": 1}}},
+        "tower": {
             "control": {"epochs": 2, "min_steps": 50},
-            "teaching": {"imitation_share": 0.3, "scores": {"epochs": 1}},
+            "teaching": {"imitation": {"epochs": 1, "batch_size": 64}, "scores": {"epochs": 1, "batch_size": 32}}
+            | _FEW_PAIRS,
         },
+        "assistant": {"teaching": {"scores": {"min_steps": 50}, "gold_repeats": 1}},
         "transfer": {
             "edits_per_sentence": 4,
             "max_edits": 40_000,
@@ -80,7 +90,8 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
         "biosentvec": {"schedule": {"epochs": 20}},
         "forest": {"trees": 500},
         "bilstm": {"control": {"epochs": 10}, "teaching": {"imitation": {"epochs": 8}}},
-        "tinybert": {"control": {"epochs": 5}, "teaching": {"imitation": {"epochs": 2}, "scores": {"epochs": 3}}},
+        "tinybert": {"control": {"epochs": 5}, "teaching": {"imitation_share": 1, "scores": {"epochs": 3}}},
+        "tower": {"control": {"epochs": 6}, "teaching": {"imitation": {"epochs": 6}}},
         "transfer": {
             "edits_per_sentence": 40,
             "max_edits": 300_000,

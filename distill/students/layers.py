@@ -62,9 +62,7 @@ def teacher_layers(student_depth: int, teacher_depth: int) -> list[int]:
     return [max(1, layer * teacher_depth // student_depth) for layer in range(1, student_depth + 1)]
 
 
-def layer_loss(
-    student: Layers, teacher: Layers, ours: Tensor, theirs: Tensor, project: nn.ModuleList, attention_weight: float = 1
-) -> Tensor:
+def layer_loss(student: Layers, teacher: Layers, ours: Tensor, theirs: Tensor, project: nn.ModuleList) -> Tensor:
     """`ours` and `theirs` average each side's tokens into the same units. Padding counts for nothing."""
     units = ours.any(dim=-1).sum(dim=-1)
     matched = teacher_layers(len(student.states) - 1, len(teacher.states) - 1)
@@ -77,7 +75,7 @@ def layer_loss(
         if own.shape[1] != target.shape[1]:  # heads can be paired only when there are as many
             own, target = own.mean(dim=1, keepdim=True), target.mean(dim=1, keepdim=True)
         gap = _between_units(own, ours) - _between_units(target, theirs)
-        total = total + attention_weight * gap.square().mean(dim=1).sum() / units.square().sum()
+        total = total + gap.square().mean(dim=1).sum() / units.square().sum()
     return total
 
 
@@ -138,10 +136,13 @@ def layer_phase(
 
     def loss(rows: list[int]) -> Tensor:
         sides, mask = compared(rows)
-        total = layer_loss(*sides, project, settings.attention_weight)
+        total = layer_loss(*sides, project)
         if vectors is None:
             return total
         return total + _VECTOR_WEIGHT * vector_gaps(own.pool(sides[0].states[-1], mask), vectors[rows]).mean()
 
     lengths = [row.length for row in encoded]
-    return Phase("layers", settings.teaching.imitation, lengths, loss, project, choose_on_dev=False)
+    schedule = settings.teaching.imitation
+    if vectors is None:
+        schedule = schedule.model_copy(update={"learning_rate": settings.cross_encoder_rate})
+    return Phase("layers", schedule, lengths, loss, project, choose_on_dev=False)

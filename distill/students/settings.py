@@ -28,7 +28,8 @@ class ScoreTeaching(Settings):
     mined_share: NonNegativeFloat = Field(0.0, le=1)  # of the transfer sentences, each paired with a neighbour
     contrast_weight: NonNegativeFloat = 0.0
     contrast_share: PositiveFloat = 0.5  # contrasts for each pair of a batch
-    contrast_margin: float = Field(0.3, gt=0, le=1)  # of the scale, by which a kept meaning should beat a changed one
+    # Of the scale, by which a kept meaning should beat a changed one. More ranks better, and costs Pearson.
+    contrast_margin: float = Field(0.1, gt=0, le=1)
 
 
 class Teaching(ScoreTeaching):
@@ -61,8 +62,11 @@ class BiLstmSettings(StudentSettings):
     dropout: float = Field(0.1, ge=0, lt=1)
     control: Schedule = Schedule(epochs=6, learning_rate=1e-3, batch_size=64, min_steps=200)
     teaching: Teaching | None = Teaching(
-        imitation=Schedule(epochs=5, learning_rate=3e-3, batch_size=256),
-        scores=Schedule(epochs=3, learning_rate=1e-3, batch_size=128),
+        imitation=Schedule(epochs=4, learning_rate=3e-3, batch_size=256),
+        scores=Schedule(epochs=2, learning_rate=1e-3, batch_size=128, min_steps=200),
+        gold_repeats=4,
+        mined_share=0.2,
+        contrast_weight=1,
     )
 
     def label(self, start: str) -> str:
@@ -72,11 +76,13 @@ class BiLstmSettings(StudentSettings):
 class TinyBertSettings(StudentSettings):
     layers: PositiveInt = 4
     dense: tuple[int, ...] = (128, 32)  # the head, when the teacher is a cross-encoder
-    attention_weight: NonNegativeFloat = 1.0
+    # In place of the imitation's rate. Another model's attention pulls hard, and a faster pull wrecks the student.
+    cross_encoder_rate: PositiveFloat = 3e-5
     control: Schedule = Schedule(epochs=3, learning_rate=1e-4, new_layer_rate=1e-3, min_steps=100)
     teaching: Teaching | None = Teaching(
         imitation=Schedule(epochs=1, learning_rate=2e-4, batch_size=32, new_layer_rate=1e-3),
-        scores=Schedule(epochs=2, learning_rate=5e-5, new_layer_rate=1e-3),
+        imitation_share=0.3,
+        scores=Schedule(epochs=2, learning_rate=1e-4, new_layer_rate=1e-3, min_steps=100),
     )
 
 
@@ -89,11 +95,14 @@ class TowerSettings(StudentSettings):
     layers: PositiveInt = 4
     heads: PositiveInt = 12
     feed_forward: PositiveInt = 768
-    train_tokens: bool = False
     control: Schedule = Schedule(epochs=4, learning_rate=2e-4, min_steps=100)
     teaching: Teaching | None = Teaching(
-        imitation=Schedule(epochs=3, learning_rate=5e-4, batch_size=256),
-        scores=Schedule(epochs=2, learning_rate=1e-4, batch_size=128),
+        imitation=Schedule(epochs=4, learning_rate=5e-4, batch_size=256),
+        scores=Schedule(epochs=2, learning_rate=2e-4, batch_size=128, min_steps=200),
+        gold_repeats=4,
+        mined_share=0.2,
+        contrast_weight=1,
+        contrast_margin=0.2,
     )
 
     def label(self, start: str) -> str:
@@ -107,7 +116,10 @@ class StaticSettings(StudentSettings):
     control: Schedule = Schedule(epochs=8, learning_rate=1e-3, batch_size=64, new_layer_rate=1e-2, min_steps=200)
     teaching: Teaching | None = Teaching(
         imitation=Schedule(epochs=3, learning_rate=5e-3, batch_size=512, new_layer_rate=2e-2),
-        scores=Schedule(epochs=4, learning_rate=1e-3, batch_size=256, new_layer_rate=1e-2),
+        scores=Schedule(epochs=4, learning_rate=2e-3, batch_size=256, new_layer_rate=1e-2, min_steps=200),
+        gold_repeats=4,
+        mined_share=0.2,
+        contrast_weight=1,
     )
 
     def label(self, start: str) -> str:

@@ -100,7 +100,7 @@ def untrained_tower(settings: TowerSettings, fitting: Fitting) -> TorchModel:
     units = min(settings.feed_forward, encoder.config.intermediate_size)
     for layer, (by_head, by_unit) in zip(encoder.encoder.layer, weighed, strict=True):
         prune_layer(layer, by_head.topk(heads).indices.sort().values, by_unit.topk(units).indices.sort().values)
-    encoder.get_input_embeddings().requires_grad_(settings.train_tokens)
+    encoder.get_input_embeddings().requires_grad_(False)
     blueprint = {"config": config_values(encoder.config), "first_token": False, "heads": heads, "feed_forward": units}
     return TorchModel(PrunedTowers(blueprint, encoder), featurizer, fitting.scale)
 

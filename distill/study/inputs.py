@@ -84,9 +84,9 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
         with collecting(faults):
             others[source] = read_other_test(source, config)
     text: list[str] = []
-    for file in config.text:
+    for source in config.text:
         with collecting(faults):
-            text += read_sentences(Path(file), config.encoding)
+            text += [line for file in _text_files(Path(source)) for line in read_sentences(file, config.encoding)]
     lexicon: list[str] = []
     if "lexicon" in config.path and "forest" in baselines_of(config):
         with collecting(faults):
@@ -112,6 +112,13 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
             "Add unlabelled sentences with --text FILE, or split the data with --group-by."
         )
     return inputs
+
+
+def _text_files(path: Path) -> list[Path]:
+    files = sorted(path.glob("*.txt")) if path.is_dir() else [path]
+    if not files:
+        raise ClinsimError(f"--text {path} is a folder with no .txt file. Name the file that holds the sentences.")
+    return files
 
 
 def pretrained_of(config: StudyConfig) -> tuple[str, ...]:

@@ -57,7 +57,7 @@ class _Planner:
         self.unfitted: list[FitShape] = []
         self._names = {*STUDENTS, *CHECKPOINTS, *BASELINES, *PEERS, *config.named_students}
         self._pretrained: dict[str, Series] = {}  # by the name in the config
-        self._twins: dict[tuple[str, ...], str] = {}  # the series that shows these trained models
+        self._twins: dict[str, str] = {}  # the series that shows each trained model, by its key
         self._transfer = MakeTransferSet(
             self.data.train.texts,
             inputs.text,
@@ -101,6 +101,8 @@ class _Planner:
     def student(self, name: str, student: NamedStudent) -> list[Series]:
         """The student, and those of its controls that the study does not show already."""
         teachers = list({self._pretrained[one].name: self._pretrained[one] for one in student.teacher}.values())
+        if self.inputs.text:
+            self.notes.append(f"The transfer set draws on {len(self.inputs.text):,} lines of unlabelled text.")
         model, start, count = student.student, self.inputs.starts[start_of(student.student)], self._seed_count(name)
         family = f"{model}-{teachers[0].seeds[0].family}" if model == "tinybert" else model
         weights: Checkpoint | Step = start.checkpoint
@@ -197,8 +199,10 @@ class _Planner:
         return self._labels("minilm", self._train("minilm", "towers", settings, 1, start))
 
     def _twin(self, name: str, seeds: tuple[Train, ...]) -> str:
-        """The name of the first series with these very models."""
-        return self._twins.setdefault(tuple(step.key for step in seeds), name)
+        """The name of the first series with these very models, and perhaps more seeds of them."""
+        shown = self._twins.get(seeds[-1].key, name)
+        self._twins = dict.fromkeys((step.key for step in seeds), name) | self._twins
+        return shown
 
     def _seed_count(self, name: str, repeated: bool = True) -> int:
         return self.config.model_seeds.get(name, self.config.seeds if repeated else 1)

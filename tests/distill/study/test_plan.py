@@ -48,6 +48,14 @@ def test_a_change_retrains_exactly_what_it_touches(tiny, checkpoints, tmp_path):
     assert len(after(data=tmp_path / "notes.tsv")) == 8
 
 
+def test_text_can_be_a_folder(tiny, tmp_path):
+    with pytest.raises(ClinsimError, match=r"no \.txt file"):
+        check_study(StudyConfig(**tiny, text=tmp_path))
+    for name, line in (("b.txt", "Gait is steady."), ("a.txt", "No rash."), ("README.md", "Not text.")):
+        (tmp_path / name).write_text(line)
+    assert check_study(StudyConfig(**tiny, text=tmp_path)).text == ("No rash.", "Gait is steady.")
+
+
 def series_of(config):
     return {series.name: series for series in plan_study(config, check_study(config)).series}
 
