@@ -61,26 +61,39 @@ def quantize_bundle(
     attends = any(
         node.op_type in ("Attention", "LayerNormalization", "SkipLayerNormalization") for node in graph.graph.node
     )
-    _quantize_graph(graph, folder / MODEL_FILE, in_float)
-    if calibrated:
-        graph = onnx.load(folder / MODEL_FILE, load_external_data=False)
-        fix_scales(graph.graph, calibrated)
-        if not any(opset.domain == "com.microsoft" for opset in graph.opset_import):
-            graph.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-        onnx.save(graph, folder / MODEL_FILE)
-    draft = open_draft(folder, manifest)
-    # Dynamic int8 picks one activation scale for a whole batch. Transformers have outliers that make this matter, and
-    # lose little by reading one input at a time. Calibrated scales are the same for every batch.
-    batched = (
-        (bool(calibrated) or not attends)
-        and manifest.scale is not None
-        and _batch_drift(draft, manifest.batch_size) <= _BATCH_DRIFT_LIMIT * (manifest.scale[1] - manifest.scale[0])
-    )
+    for kept in _steadier_in_turn(graph.graph, in_float):
+        _write_graph(source, folder, calibrated, kept)
+        draft = open_draft(folder, manifest)
+        # Dynamic int8 picks one activation scale for a whole batch. Transformers have outliers that make this matter,
+        # and lose little by reading one input at a time. Calibrated scales are the same for every batch.
+        batched = (
+            (bool(calibrated) or not attends)
+            and manifest.scale is not None
+            and _batch_drift(draft, manifest.batch_size) <= _BATCH_DRIFT_LIMIT * (manifest.scale[1] - manifest.scale[0])
+        )
+        if batched:
+            break
     seal(
         folder,
         manifest.model_copy(update={"variant": "int8", "batch_size": manifest.batch_size if batched else 1}),
         draft,
     )
+
+
+def _steadier_in_turn(graph: onnx.GraphProto, in_float: Collection[str]) -> list[set[str]]:
+    """The nodes to leave in float. A recurrence loses more by giving up its batches than by giving up int8."""
+    recurrent, products = {node.name for node in graph.node if node.op_type == "LSTM"}, set(matrix_products(graph))
+    return [set(in_float), products - recurrent | set(in_float), products] if recurrent else [set(in_float)]
+
+
+def _write_graph(source: Path, folder: Path, calibrated: dict[str, Activation] | None, in_float: set[str]) -> None:
+    _quantize_graph(onnx.load(source / MODEL_FILE, load_external_data=False), folder / MODEL_FILE, in_float)
+    if calibrated:
+        model = onnx.load(folder / MODEL_FILE, load_external_data=False)
+        fix_scales(model.graph, calibrated)
+        if not any(opset.domain == "com.microsoft" for opset in model.opset_import):
+            model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+        onnx.save(model, folder / MODEL_FILE)
 
 
 def _batch_drift(alone: Pipeline, batch_size: int) -> float:

@@ -178,7 +178,9 @@ def _series(results: Results, marks: dict[str, Mark], axes: Axes) -> list[Series
         if not own:
             continue
         first = own[0].point
-        family = (student_of(results, first) or first).series
+        student = student_of(results, first)
+        # A second control gets a colour of its own, or the two would look alike.
+        family = student.series if student and student.assistant_control != first.series else first.series
         colour = colours.setdefault(family, COLOURS[len(colours) % len(COLOURS)])
         ends = [(marks[mark.point.parent], mark) for mark in own if mark.point.parent in marks]
         links = [Link(start, end, axes.distance(start, end) >= SHORTEST_ARROW) for start, end in ends]

@@ -55,7 +55,9 @@ def study(
     seeds: Annotated[int | None, _option("Runs of each baseline and student.", "N", "1")] = None,
     budget_ms: Annotated[float | None, _option("The time allowed for reranking.", "MS", "300")] = None,
     candidates: Annotated[int | None, _option("Candidates to rerank within the budget.", "N", "100")] = None,
-    text: Annotated[list[str] | None, _option("Unlabelled sentences, one a line, for the students.", "FILE")] = None,
+    text: Annotated[
+        list[str] | None, _option("Unlabelled sentences, one a line, for the students.", "FILE|DIR")
+    ] = None,
     stand_in: Annotated[bool | None, _option("Swap a checkpoint that cannot be had for a public one.")] = None,
     path: Annotated[
         list[str] | None, _option("Your copy of a named checkpoint, glove, biosentvec, or a lexicon.", "NAME=PATH")

@@ -14,6 +14,7 @@ from clinsim.runtime.manifest import Origin, read_manifest
 from clinsim.store import Store
 from clinsim.training.model import TorchModel
 from distill.families import load_trained
+from export import int8
 from export.fp32 import export_bundle
 
 PAIRS = sample_pairs().texts[1::9]
@@ -83,6 +84,19 @@ def test_a_calibrated_bundle_computes_no_scale_at_run_time_and_keeps_its_batches
     operators = {node.op_type for node in onnx.load(bundles["tower-int8"] / "model.onnx").graph.node}
     assert "QuantizeLinear" in operators and "DynamicQuantizeLinear" not in operators
     assert read_manifest(bundles["tower-int8"]).batch_size > read_manifest(bundles["minilm-int8"]).batch_size == 1
+
+
+@pytest.mark.parametrize(("unsteady", "quantized"), [(1, {"DynamicQuantizeLSTM"}), (2, set())])
+def test_a_bilstm_gives_up_int8_before_its_batches(bundles, tmp_path, monkeypatch, unsteady, quantized):
+    drifts = iter([1.0] * unsteady + [0.0])
+    monkeypatch.setattr(int8, "_batch_drift", lambda *_: next(drifts))
+    int8.quantize_bundle(bundles["bilstm-onnx"], tmp_path)
+    operators = {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
+    assert operators & {"DynamicQuantizeLSTM", "MatMulInteger"} == quantized
+    assert read_manifest(tmp_path).batch_size == read_manifest(bundles["bilstm-onnx"]).batch_size
+    np.testing.assert_allclose(
+        clinsim.load(tmp_path).score(PAIRS), clinsim.load(bundles["bilstm-onnx"]).score(PAIRS), atol=0.15
+    )
 
 
 def test_the_static_score_is_the_same_both_ways_round(bundles):

@@ -50,7 +50,7 @@ def write_inputs():
     values = {
         "format": 1,
         "teacher": "minilm",
-        "student": "bilstm",
+        "student": ["bilstm", "tower", "static"],
         "baseline": ["clinicalbert", "cnn", "biosentvec", "forest"],
         "data": "pairs.tsv",
         "effort": "quick",

@@ -25,7 +25,7 @@ from distill.study.step import is_done
 SAMPLES = Path(__file__).parent
 
 
-@pytest.fixture(params=["v1"])
+@pytest.fixture(params=["v1", "v1-students"])
 def stored(request, tmp_path, monkeypatch):
     with tarfile.open(SAMPLES / f"{request.param}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -40,7 +40,7 @@ def test_each_current_format_has_a_sample():
 def test_bundles_and_trained_models_give_the_scores_that_they_gave(stored):
     results, test = read_results(stored / "run"), load_dataset("pairs.tsv").test.texts
     predictions = read_predictions(results, stored / "run")
-    assert {point.model for point in results.points} == {
+    assert {point.model for point in results.points} >= {
         "minilm",
         "bilstm",
         "clinicalbert",
@@ -58,8 +58,10 @@ def test_bundles_and_trained_models_give_the_scores_that_they_gave(stored):
 
 def test_the_config_finds_every_step_in_the_store(stored):
     config = StudyConfig.from_file("study.yaml")
-    steps = plan_study(config, check_study(config)).steps
-    assert steps and [step.title for step in steps if not is_done(step, Store())] == []
+    series = plan_study(config, check_study(config)).series
+    missing = {one.model for one in series if not all(is_done(step, Store()) for step in one.steps)}
+    # A sample without `tower` is from a BiLSTM that was taught in another way, so that one is trained again.
+    assert missing == (set() if "tower" in config.settings else {"bilstm"})
 
 
 def test_the_run_folder_gives_its_report_again(stored):

@@ -71,7 +71,14 @@ def test_a_control_is_hollow_in_its_students_colour_and_no_two_series_look_alike
     series = plan_chart(studies.crowded()).series
     student, control = series[1:3]
     assert (control.colour, control.hollow, student.hollow) == (student.colour, True, False)
-    assert len({(each.colour, each.hollow) for each in series}) == len(series) == 13
+    assert len({(each.colour, each.hollow) for each in series}) == len(series) == 14
+
+
+def test_a_peer_is_a_cross_and_the_legend_says_so() -> None:
+    chart = plan_chart(studies.crowded())
+    crosses = [mark.point.id for series in chart.series for mark in series.marks if mark.shape == chart.shapes["peer"]]
+    assert crosses == ["model2vec-int8"]
+    assert "peer" not in plan_chart(studies.typical()).shapes
 
 
 def test_the_frontier_is_the_one_in_the_results_from_slow_to_fast() -> None:

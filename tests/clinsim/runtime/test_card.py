@@ -24,7 +24,7 @@ def test_the_card_gives_origin_stand_ins_data_metrics_and_limits(card):
     for expected in (
         "# BiLSTM\n",
         "not validated for clinical decisions",
-        "- Teacher: clinicalbert\n- Seed: 0\n- Format: ONNX, dynamic int8\n- Scores: on the scale 0-5",
+        "- Teacher: clinicalbert\n- Seed: 0\n- Format: ONNX, int8\n- Scores: on the scale 0-5",
         stand_in,
         "Trained on stsb.\n",
         "| Test Pearson | 0.812 |",

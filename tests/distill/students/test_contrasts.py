@@ -16,7 +16,7 @@ from distill.study.run import check_study
     [
         ("Swelling over left tibia.", r"left|right|bilateral|both"),
         ("Wheezing not audible.", r"\bnot\b"),
-        ("Oxygen saturation 91 overnight.", r"\d+"),
+        ("Urine output 910 overnight.", r"\d+"),
     ],
 )
 def test_a_rewording_keeps_what_a_change_alters(sentence, meaning):

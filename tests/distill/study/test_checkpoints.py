@@ -79,8 +79,9 @@ def test_stand_ins_replace_only_what_is_missing_and_twins_are_shown_once(
     assert [(series.name, series.label, series.role, len(series.seeds)) for series in plan.series] == [
         ("clinicalbert", "bert-base-cased (stand-in for ClinicalBERT)", "teacher", 2),
         ("bluebert", "BlueBERT", "baseline", 2),
-        ("bilstm", "BiLSTM", "student", 2),
-        ("bilstm-control", "BiLSTM, control", "control", 2),
+        ("bilstm", "BiLSTM, 2 × 16 units", "student", 2),
+        ("bilstm-control", "BiLSTM, 2 × 16 units, control", "control", 2),
+        ("bilstm-assistant-control", "BiLSTM, 2 × 16 units, control taught by all-MiniLM-L6-v2 alone", "control", 2),
         ("tinybert", "4 layers of all-MiniLM-L6-v2 (stand-in for TinyBERT)", "student", 2),
         ("tinybert-control", "4 layers of all-MiniLM-L6-v2 (stand-in for TinyBERT), control", "control", 2),
     ]

@@ -70,7 +70,7 @@ def test_two_runs_share_one_store(cross_study, tmp_path):
     runs = [start(cross_study.config, tmp_path / name, tmp_path / f"{name}.log") for name in "ab"]
     assert [run.wait() for run in runs] == [0, 0]
     assert same_scores(tmp_path / "a", cross_study) and same_scores(tmp_path / "b", cross_study)
-    assert sum((tmp_path / f"{name}.log").read_text().count("dev Pearson") for name in "ab") == 5
+    assert sum((tmp_path / f"{name}.log").read_text().count("dev Pearson") for name in "ab") == 8
 
 
 def test_a_full_disk_stops_the_run_and_leaves_no_entry(cross_study, distill, own_store, tmp_path):
@@ -102,7 +102,7 @@ def test_a_dry_run_shows_what_is_done_and_writes_nothing(cross_study, distill, w
         "Train tinybert-control, seed 0",
         "Time every point on one core",
     ]
-    assert lines[-1].startswith("50 steps: 48 done, 2 to do, about ")
+    assert lines[-1].startswith("67 steps: 65 done, 2 to do, about ")
     assert (finished(warm_store), (tmp_path / "run").exists()) == (before, False)
 
 
