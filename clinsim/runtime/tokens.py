@@ -46,7 +46,6 @@ class TokenFeaturizer:
         self.tokenizer = tokenizer
         self.settings = settings
         self._character_limit = settings.max_length * _CHARACTERS_PER_TOKEN
-        self._max_length = settings.max_length
         self._plain = PlainText.of(tokenizer)
 
     def readable(self, text: str) -> tuple[str, bool]:
@@ -61,7 +60,7 @@ class TokenFeaturizer:
     def sentence_ids(self, text: str) -> tuple[list[int], bool]:
         """With the special tokens, and whether any text was cut."""
         ids = self._plain.ids(text) if self._plain and len(text) <= self._character_limit else None
-        if ids is not None and len(ids) <= self._max_length:
+        if ids is not None and len(ids) <= self.settings.max_length:
             return ids, False
         row = self._by_library(text)
         return row.values[0], row.truncated
@@ -82,7 +81,7 @@ class TokenFeaturizer:
         # One text at a time: the batch call starts a thread pool as large as the host.
         encoding = self.tokenizer.encode(first, second)
         ids = encoding.ids
-        truncated = cut or second_cut or (len(ids) >= self._max_length and bool(encoding.overflowing))
+        truncated = cut or second_cut or (len(ids) >= self.settings.max_length and bool(encoding.overflowing))
         return Encoded((ids, encoding.type_ids), len(ids), truncated)
 
     def collate(self, rows: Sequence[Encoded], pad_to: int | None = None) -> Feeds:
