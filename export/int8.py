@@ -57,11 +57,8 @@ def quantize_bundle(
     manifest = float_manifest(source)
     for name in manifest.checksums.keys() - {MODEL_FILE, REFERENCE_FILE}:
         shutil.copyfile(source / name, folder / name)
-    graph = onnx.load(source / MODEL_FILE, load_external_data=False)
-    attends = any(
-        node.op_type in ("Attention", "LayerNormalization", "SkipLayerNormalization") for node in graph.graph.node
-    )
-    for kept in _steadier_in_turn(graph.graph, in_float):
+    attends, attempts = _survey(source, in_float)
+    for kept in attempts:
         _write_graph(source, folder, calibrated, kept)
         draft = open_draft(folder, manifest)
         # Dynamic int8 picks one activation scale for a whole batch. Transformers have outliers that make this matter,
@@ -78,6 +75,13 @@ def quantize_bundle(
         manifest.model_copy(update={"variant": "int8", "batch_size": manifest.batch_size if batched else 1}),
         draft,
     )
+
+
+def _survey(source: Path, in_float: Collection[str]) -> tuple[bool, list[set[str]]]:
+    """Whether it is a transformer, and what to try. The weights are freed on return, before they are read again."""
+    graph = onnx.load(source / MODEL_FILE, load_external_data=False).graph
+    attends = any(node.op_type in ("Attention", "LayerNormalization", "SkipLayerNormalization") for node in graph.node)
+    return attends, _steadier_in_turn(graph, in_float)
 
 
 def _steadier_in_turn(graph: onnx.GraphProto, in_float: Collection[str]) -> list[set[str]]:

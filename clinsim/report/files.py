@@ -1,8 +1,8 @@
 """Writes the report's files into a run folder."""
 
-import os
 from pathlib import Path
 
+from clinsim.files import replacing
 from clinsim.report.chart import plan_chart
 from clinsim.report.latex import to_latex
 from clinsim.report.markdown import to_markdown
@@ -30,20 +30,11 @@ def write_report(results: Results, folder: Path) -> None:
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     files |= figures
 
-    (folder / "tables").mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        _replace(folder / name, content)
+        with replacing(folder / name) as draft:
+            draft.write_bytes(content)
     # A table from an earlier run in this folder would be wrong now, and may hold sentences.
     for table in every_table:
         if not table.rows:
             (folder / "tables" / f"{table.name}.csv").unlink(missing_ok=True)
             (folder / "tables" / f"{table.name}.tex").unlink(missing_ok=True)
-
-
-def _replace(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -10,10 +10,11 @@ from clinsim.report.remarks import byline, failure_notice, remarks
 from clinsim.report.side_tables import probe_warning
 from clinsim.report.table import Table
 from clinsim.results import Results
+from clinsim.runtime.card import MARKUP
 
 
 def escape(text: str) -> str:
-    text = re.sub(r"[\\`*_\[\]<>|&#~$@]|:(?=//)|(?<=www)\.", r"\\\g<0>", one_line(text))
+    text = MARKUP.sub(r"\\\g<0>", one_line(text))
     return re.sub(r"^(\d+(?=[.)] )|(?=[-+] |--))", r"\1\\", text)  # what would open a list or a rule
 
 

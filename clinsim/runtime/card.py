@@ -8,8 +8,8 @@ from clinsim.data.scale import format_scale
 from clinsim.runtime.linked_file import VECTORS_VARIABLE
 from clinsim.runtime.manifest import CARD_FILE, Manifest
 
-# What Markdown would read as markup or turn into a link. No name starts a line, so list marks need no care.
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$@]|:(?=//)|(?<=www)\.")
+# What Markdown would read as markup or turn into a link, anywhere in a line.
+MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$@]|:(?=//)|(?<=www)\.")
 
 _VARIANTS = {"onnx": "ONNX, 32-bit floats", "int8": "ONNX, int8"}
 
@@ -117,4 +117,4 @@ def _limits(manifest: Manifest) -> str:
 
 def _plain(text: str) -> str:
     one_line = " ".join("".join(character if character.isprintable() else " " for character in text).split())
-    return _MARKUP.sub(r"\\\g<0>", one_line)
+    return MARKUP.sub(r"\\\g<0>", one_line)

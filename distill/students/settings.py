@@ -95,6 +95,7 @@ class TowerSettings(StudentSettings):
     layers: PositiveInt = 4
     heads: PositiveInt = 12
     feed_forward: PositiveInt = 768
+    dropout: float | None = Field(None, ge=0, lt=1)  # None keeps the checkpoint's; a single epoch needs none
     control: Schedule = Schedule(epochs=4, learning_rate=2e-4, min_steps=100)
     teaching: Teaching | None = Teaching(
         imitation=Schedule(epochs=4, learning_rate=5e-4, batch_size=256),

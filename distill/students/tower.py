@@ -101,6 +101,9 @@ def untrained_tower(settings: TowerSettings, fitting: Fitting) -> TorchModel:
     for layer, (by_head, by_unit) in zip(encoder.encoder.layer, weighed, strict=True):
         prune_layer(layer, by_head.topk(heads).indices.sort().values, by_unit.topk(units).indices.sort().values)
     encoder.get_input_embeddings().requires_grad_(False)
+    for module in encoder.modules():
+        if isinstance(module, nn.Dropout) and settings.dropout is not None:
+            module.p = settings.dropout
     blueprint = {"config": config_values(encoder.config), "first_token": False, "heads": heads, "feed_forward": units}
     return TorchModel(PrunedTowers(blueprint, encoder), featurizer, fitting.scale)
 

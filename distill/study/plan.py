@@ -40,6 +40,18 @@ class Plan:
         return in_order(step for series in self.series for step in series.steps)
 
 
+@dataclass(frozen=True)
+class _Pupil:
+    """What a student shares with its controls."""
+
+    model: str
+    family: str
+    start: Start
+    weights: Checkpoint | Step
+    settings: StudentSettings
+    seeds: int
+
+
 def plan_study(config: StudyConfig, inputs: Inputs, fitted: Fitted = lambda _: None) -> Plan:
     planner = _Planner(config, inputs, fitted)
     # The cheap models go first, so that a fault deep in a vector file shows before hours of BERT.
@@ -103,41 +115,46 @@ class _Planner:
         teachers = list({self._pretrained[one].name: self._pretrained[one] for one in student.teacher}.values())
         if self.inputs.text:
             self.notes.append(f"The transfer set draws on {len(self.inputs.text):,} lines of unlabelled text.")
-        model, start, count = student.student, self.inputs.starts[start_of(student.student)], self._seed_count(name)
-        family = f"{model}-{teachers[0].seeds[0].family}" if model == "tinybert" else model
+        pupil = self._pupil(name, student, teachers[0])
+        labels = tuple(self._labels(one.name, one.seeds) for one in teachers)
+        towers = tuple(one for one in labels if FAMILIES[one.teacher[0].family].two_towers)
+        assisted = not towers and pupil.model != "tinybert"
+        taught = self._teach(pupil, name, labels, (self._assistant(labels),) if assisted else towers)
+        self._twin(name, taught)
+        series = self._series(name, pupil.model, pupil.start, "student", taught, teachers=teachers)
+        control, controls = self._control(pupil, f"{name}-control", "control", ())
+        if not assisted:
+            return [replace(series, control=control), *controls]
+        kind = f"control taught by {self.inputs.starts['minilm'].label} alone"
+        second, more = self._control(pupil, f"{name}-assistant-control", kind, (self._untaught_assistant(),))
+        return [replace(series, control=control, assistant_control=second), *controls, *more]
+
+    def _pupil(self, name: str, student: NamedStudent, first_teacher: Series) -> _Pupil:
+        model, start = student.student, self.inputs.starts[start_of(student.student)]
+        family = f"{model}-{first_teacher.seeds[0].family}" if model == "tinybert" else model
         weights: Checkpoint | Step = start.checkpoint
         if model in ("bilstm", "static"):
             weights = MakeTokenTable(start.checkpoint, title="Make the token table")
         settings = self._sized(name, student, weights)
         start = replace(start, label=settings.label(start.label))
-        labels = tuple(self._labels(one.name, one.seeds) for one in teachers)
-        towers = tuple(one for one in labels if FAMILIES[one.teacher[0].family].two_towers)
-        assisted = not towers and model != "tinybert"
+        return _Pupil(model, family, start, weights, settings, self._seed_count(name))
 
-        def trained(title: str, labels: tuple[Label, ...], towers: tuple[Label, ...]) -> tuple[Train, ...]:
-            wanted = towers and family != "tinybert-cross-encoder"
-            geometry = JoinVectors(towers, title="Join the vectors and mine neighbours") if wanted else None
-            own = settings if labels else settings.model_copy(update={"teaching": None})
-            return self._train(title, family, own, count, weights, labels, geometry)
+    def _teach(
+        self, pupil: _Pupil, name: str, labels: tuple[Label, ...], towers: tuple[Label, ...]
+    ) -> tuple[Train, ...]:
+        """Scores come from `labels` and vectors from `towers`. With no labels, it learns from gold alone."""
+        wanted = towers and pupil.family != "tinybert-cross-encoder"
+        geometry = JoinVectors(towers, title="Join the vectors and mine neighbours") if wanted else None
+        settings = pupil.settings if labels else pupil.settings.model_copy(update={"teaching": None})
+        return self._train(name, pupil.family, settings, pupil.seeds, pupil.weights, labels, geometry)
 
-        controls: list[Series] = []
-
-        def control(title: str, label: str, seeds: tuple[Train, ...]) -> str:
-            shown = self._twin(title, seeds)
-            if shown == title:
-                controls.append(self._series(title, model, replace(start, label=label), "control", seeds))
-            return shown
-
-        taught = trained(name, labels, (self._assistant(labels),) if assisted else towers)
-        self._twin(name, taught)
-        series = self._series(name, model, start, "student", taught, teachers=teachers)
-        title = f"{name}-control"
-        series = replace(series, control=control(title, f"{start.label}, control", trained(title, (), ())))
-        if assisted:
-            title, plain = f"{name}-assistant-control", (self._untaught_assistant(),)
-            label = f"{start.label}, control taught by {self.inputs.starts['minilm'].label} alone"
-            series = replace(series, assistant_control=control(title, label, trained(title, plain, plain)))
-        return [series, *controls]
+    def _control(self, pupil: _Pupil, name: str, kind: str, towers: tuple[Label, ...]) -> tuple[str, list[Series]]:
+        """The name of the series that shows it, and that series if the study does not have it yet."""
+        seeds = self._teach(pupil, name, towers, towers)
+        if (shown := self._twin(name, seeds)) != name:
+            return shown, []
+        start = replace(pupil.start, label=f"{pupil.start.label}, {kind}")
+        return name, [self._series(name, pupil.model, start, "control", seeds)]
 
     def peer(self, name: str) -> Series:
         peer, found = PEERS[name], self.inputs.peers

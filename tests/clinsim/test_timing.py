@@ -20,6 +20,21 @@ def test_the_search_gives_zero_when_one_candidate_is_too_slow_and_stops_at_its_c
     assert largest_within(lambda count: count / 1e4, 300, guess=1000, most=1000) == 1000
 
 
+@pytest.mark.parametrize("stalled_trial", [1, 2])
+def test_one_stalled_trial_does_not_cap_the_search(stalled_trial):
+    ran = []
+
+    def p95_ms(count):
+        ran.append(count)
+        return 900.0 if len(ran) == stalled_trial else 50 + 2.0 * count
+
+    assert 117 <= largest_within(p95_ms, 300, guess=70) <= 125
+
+
+def test_the_search_ends_below_a_real_cliff():
+    assert 76 <= largest_within(lambda count: 900.0 if count > 80 else float(count), 300, guess=70) <= 80
+
+
 def test_a_timing_sample_costs_what_the_whole_set_does():
     pairs = sample_pairs().texts
     lengths = [

@@ -5,8 +5,10 @@ import torch
 from baselines.pretrained import load_featurizer
 from baselines.transformer import sentence_encoder
 from clinsim.data import sample_pairs
+from clinsim.family import Fitting
 from clinsim.training.model import TorchModel
-from distill.students.tower import importance, prune_layer
+from distill.students.settings import TowerSettings
+from distill.students.tower import importance, prune_layer, untrained_tower
 
 SENTENCES = list(sample_pairs().sentences())[:64]
 
@@ -34,3 +36,13 @@ def test_cutting_them_out_changes_no_vector(model):
         prune_layer(layer, torch.tensor([1]), torch.arange(0, 64, 2))
     np.testing.assert_allclose(model.pipeline().outputs(SENTENCES)[0], before, atol=1e-5)
     assert model.megabytes < size
+
+
+@pytest.mark.parametrize(("dropout", "noisy"), [(None, True), (0, False)])
+def test_dropout_is_the_checkpoints_unless_it_is_set(checkpoints, tmp_path, dropout, noisy):
+    pairs = sample_pairs()
+    fitting = Fitting(pairs, pairs, (0, 5), 0, tmp_path, start=checkpoints["minilm"])
+    tower = untrained_tower(TowerSettings(dropout=dropout), fitting)
+    feeds = tower.tensors(tower.featurizer.encode(SENTENCES))
+    tower.network.train()
+    assert torch.equal(tower.network(**feeds), tower.network(**feeds)) != noisy
