@@ -113,8 +113,10 @@ class _Planner:
     def student(self, name: str, student: NamedStudent) -> list[Series]:
         """The student, and those of its controls that the study does not show already."""
         teachers = list({self._pretrained[one].name: self._pretrained[one] for one in student.teacher}.values())
-        if self.inputs.text:
-            self.notes.append(f"The transfer set draws on {len(self.inputs.text):,} lines of unlabelled text.")
+        if lines := len(self.inputs.text):
+            most = self._transfer.settings.max_text
+            taken = f"{most:,} of the " if most < lines else ""
+            self.notes.append(f"The transfer set draws on {taken}{lines:,} lines of unlabelled text.")
         pupil = self._pupil(name, student, teachers[0])
         labels = tuple(self._labels(one.name, one.seeds) for one in teachers)
         towers = tuple(one for one in labels if FAMILIES[one.teacher[0].family].two_towers)

@@ -56,6 +56,14 @@ def test_text_can_be_a_folder(tiny, tmp_path):
     assert check_study(StudyConfig(**tiny, text=tmp_path)).text == ("No rash.", "Gait is steady.")
 
 
+@pytest.mark.parametrize(("most", "told"), [(2, "2 of the 3 lines"), (3, "3 lines")])
+def test_the_report_says_how_much_of_the_text_is_used(tiny, tmp_path, most, told):
+    (tmp_path / "more.txt").write_text("Gait is steady.\nNo rash.\nSleep is poor.\n")
+    settings = TINY_SETTINGS | {"transfer": {"max_text": most}}
+    config = StudyConfig(**tiny | {"text": tmp_path / "more.txt", "settings": settings})
+    assert f"The transfer set draws on {told} of unlabelled text." in plan_study(config, check_study(config)).notes
+
+
 def series_of(config):
     return {series.name: series for series in plan_study(config, check_study(config)).series}
 
