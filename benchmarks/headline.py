@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clinsim.report import formatting as fmt
+from clinsim.report.ladders import teacher_of
 from clinsim.results import ALL_KINDS, Point, Results, read_results
 
 ROOT = Path(__file__).parents[1]
@@ -49,11 +50,6 @@ def chosen(results: Results, target: Target) -> Point:
     return best_on_dev(fast) if fast else max(small, key=lambda point: point.pairs_in_budget)
 
 
-def teacher_of(results: Results, point: Point) -> Point:
-    assert point.teacher is not None
-    return results.point(f"{point.teacher.split('+')[0]}-torch")
-
-
 def right_probes(point: Point) -> str:
     return fmt.percent(next(one.right for one in point.probes if (one.kind, one.split) == (ALL_KINDS, "test")))
 
@@ -62,9 +58,10 @@ def headline(results: Results) -> Rows:
     yield "Model", "Teacher", "Test Pearson", "Pairs in 300 ms", "Against `as-published`", "Against `torch`", "MB"
     ours = sorted((one for one in students(results) if one.variant == "int8"), key=lambda one: one.pairs_in_budget)
     for point in (results.point(f"{BERT}-as-published"), *ours):
+        teacher = teacher_of(results, point) if point.teacher else None
         yield (
             f"`{point.id}`" if point.teacher else point.label,
-            teacher_of(results, point).label if point.teacher else fmt.MISSING,
+            teacher.label if teacher else fmt.MISSING,
             fmt.score(point.test.pearson),
             fmt.amount(point.pairs_in_budget),
             *(fmt.ratio(speedup(results, point, variant)) for variant in ("as-published", "torch")),
@@ -99,8 +96,8 @@ def kept(results: Results) -> Rows:
     for point in students(results):
         if point.variant == "int8":
             teacher, gain = teacher_of(results, point), point.from_control
+            assert teacher is not None and gain is not None
             ours, theirs = point.other_tests[0], teacher.other_tests[0]
-            assert gain is not None
             yield (
                 f"`{point.id}`",
                 str(len(point.seeds)),
