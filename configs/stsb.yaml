@@ -1,5 +1,5 @@
 # distill run --config configs/stsb.yaml --text DIR --peer-python peers/bin/python
-# Cost: about two and a half hours on two cores; add --dry-run for this machine's estimate. DIR holds unlabelled sentences.
+# Cost: an estimated two and a half hours on two cores; add --dry-run for this machine's estimate. DIR holds unlabelled sentences.
 #
 # The study of Chen et al. (2021) on the STS Benchmark, with stand-ins for whatever cannot be had; our students; and peers.
 format: 1
@@ -47,6 +47,6 @@ settings:
     token_width: 256
     control: {epochs: 5}
     teaching: {imitation: {epochs: 2}, gold_repeats: 5, gold_weight: 0.65, mined_share: 0.13, contrast_share: 0.125}
-  # Short rounds, since there are some 50 points.
+  # Short rounds, since there are some 45 points.
   timing: {rounds: 5, round_seconds: 0.25, fewest_pairs: 32, every_bundle: false}
 out: reports/stsb
