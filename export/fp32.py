@@ -5,6 +5,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import onnx
+from onnx import helper
+
 import clinsim
 from clinsim.family import Trained
 from clinsim.runtime.manifest import MODEL_FILE, Manifest, Origin
@@ -50,9 +53,32 @@ def _fuse(path: Path, heads: int, width: int) -> None:
     options.enable_embed_layer_norm = False  # a fused table could only be quantized with one scale for all its rows
     logging.disable(logging.WARNING)  # it reports each pattern that it does not find
     try:
-        optimize_model(str(path), "bert", heads, width, options, opt_level=0).save_model_to_file(str(path))
+        optimized = optimize_model(str(path), "bert", heads, width, options, opt_level=0)
+        _split_residual_norms(optimized.model.graph)
+        optimized.save_model_to_file(str(path))
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _split_residual_norms(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime's fused kernel for them is several times slower on a CPU than its plain layer norm.
+
+    They are added with Sum, since it would fuse an Add and a norm again on loading.
+    """
+    nodes = []
+    for node in graph.node:
+        if node.op_type != "SkipLayerNormalization":
+            nodes.append(node)
+            continue
+        states, skipped, scale, shift, *bias = node.input
+        normed, total = node.output[0], "".join(node.output[3:]) or f"{node.output[0]}.sum"
+        epsilon = helper.get_node_attr_value(node, "epsilon")
+        nodes += [
+            helper.make_node("Sum", [states, skipped, *bias], [total]),
+            helper.make_node("LayerNormalization", [total, scale, shift], [normed], epsilon=epsilon),
+        ]
+    del graph.node[:]
+    graph.node.extend(nodes)
 
 
 def tokenizer_config(featurizer: TokenFeaturizer) -> dict[str, Any]:

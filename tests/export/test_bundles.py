@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
@@ -51,6 +52,16 @@ def test_the_float_bundle_gives_the_models_absolute_scores_in_any_shape(ladder, 
 def test_padding_as_published_leaves_the_scores_alone(ladder):
     padded, packed = (ladder.trained.pipeline(32, pad_to).score(PAIRS).scores for pad_to in (128, None))
     np.testing.assert_allclose(padded, packed, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["minilm-onnx", "minilm-int8", "tower-int8"])
+def test_onnx_runtime_does_not_bring_back_its_slow_fused_norm(bundles, tmp_path, name):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "loaded.onnx"), 3
+    onnxruntime.InferenceSession(bundles[name] / "model.onnx", options, providers=["CPUExecutionProvider"])
+    operators = {node.op_type for node in onnx.load(tmp_path / "loaded.onnx").graph.node}
+    assert {"Sum", "LayerNormalization"} <= operators and "SkipLayerNormalization" not in operators
+    assert operators & {"Attention", "QAttention"}
 
 
 def test_int8_weights_have_seven_bits_and_tables_are_quantized(ladder):
