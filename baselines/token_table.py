@@ -27,10 +27,13 @@ class TokenTable:
     axes: np.ndarray
     mean: np.ndarray
 
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer.from_file(str(self.folder / TOKENIZER_FILE))
+
     def featurizer(self, max_length: int) -> TokenFeaturizer:
         stored = read_json(self.folder / _SETTINGS_FILE)
         settings = TokenSettings.model_validate(stored | {"max_length": max_length, "token_types": False})
-        return TokenFeaturizer(Tokenizer.from_file(str(self.folder / TOKENIZER_FILE)), settings)
+        return TokenFeaturizer(self.tokenizer(), settings)
 
 
 def read_token_table(folder: Path) -> TokenTable:

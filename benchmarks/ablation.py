@@ -1,6 +1,7 @@
 """Trains a study's student again with one part of its teaching left out at a time, and prints what each was worth.
 
-    python benchmarks/ablation.py CONFIG [--student NAME] [--device NAME] [--models DIR]
+    python benchmarks/ablation.py CONFIG [--student NAME] [--text DIR] [--also-teacher NAME]
+        [--device NAME] [--models DIR]
 
 It trains one seed of each, through the store, so whatever the study has finished is reused. It reads dev only.
 """
@@ -25,7 +26,7 @@ from distill.study.side_tests import PROBES
 from distill.study.step import Step, in_order, run_step
 
 
-def variants(config: StudyConfig, student: str) -> dict[str, StudyConfig]:
+def variants(config: StudyConfig, student: str, also_teacher: str | None) -> dict[str, StudyConfig]:
     own = config.settings.get(student, {})
 
     def without(**teaching: Any) -> dict[str, Any]:
@@ -36,17 +37,21 @@ def variants(config: StudyConfig, student: str) -> dict[str, StudyConfig]:
         "No contrasts": without(contrast_weight=0),
         "No mined pairs": without(mined_share=0),
         "No vector matching": without(imitation_share=1e-9, vector_weight=0),
+        "No substituted words": {"settings": config.settings | {"substitution": {"copies": 0}}},
         **({"No `--text`": {"text": ()}} if config.text else {}),
         **({"The first teacher alone": {"teacher": config.teacher[:1]}} if len(config.teacher) > 1 else {}),
+        **({f"With `{also_teacher}` too": {"teacher": (*config.teacher, also_teacher)}} if also_teacher else {}),
     }
     alone = {"student": (student,), "baseline": (), "peer": (), "named_students": {}, "seeds": 1, "model_seeds": {}}
     return {name: config.model_copy(update=alone | change) for name, change in changes.items()}
 
 
-def planned(config: StudyConfig, student: str) -> tuple[dict[str, Series], list[Series], Inputs]:
+def planned(
+    config: StudyConfig, student: str, also_teacher: str | None
+) -> tuple[dict[str, Series], list[Series], Inputs]:
     """The table's rows, and the teachers that they are compared with."""
     rows, teachers = {}, list[Series]()
-    for name, variant in variants(config, student).items():
+    for name, variant in variants(config, student, also_teacher).items():
         inputs = check_study(variant).downloaded()
         plan = plan_study(variant, inputs)
         if plan.unfitted:
@@ -65,11 +70,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("config", type=Path)
     parser.add_argument("--student", default="bilstm")
+    parser.add_argument("--text", action="append", help="As for `distill run`.")
+    parser.add_argument("--also-teacher", help="Adds a row in which this model joins the config's teachers.")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--models", type=Path, help="A folder from `distill fetch`; no connection is then opened.")
     given = parser.parse_args()
     offline = {"models": given.models, "offline": True} if given.models else {}
-    rows, teachers, inputs = planned(StudyConfig.from_file(given.config, **offline), given.student)
+    config = StudyConfig.from_file(given.config, **offline, **({"text": given.text} if given.text else {}))
+    rows, teachers, inputs = planned(config, given.student, given.also_teacher)
     store, device = Store(), choose_device(given.device)
     store.create()
     for step in in_order(goal for series in (*teachers, *rows.values()) for goal in goals(series)):

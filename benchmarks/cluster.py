@@ -19,8 +19,7 @@ from distill import StudyConfig
 from distill.study.run import check_study
 from distill.study.runner import Runner
 from distill.study.step import run_step
-from distill.study.training import MakeTokenTable
-from distill.study.vectors import MakeWordTable
+from distill.study.vectors import MakeTokenTable, MakeWordTable
 
 
 def copy_word_table(runner: Runner, source: Store) -> None:

@@ -28,6 +28,7 @@ class Fitting:
     work: Path  # survives a killed run, for checkpoints
     device: str = "cpu"
     start: Path | None = None  # the pretrained checkpoint or token table
+    table: Path | None = None  # a token table as well as the checkpoint
 
 
 @dataclass(frozen=True)

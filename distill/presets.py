@@ -12,6 +12,7 @@ from distill.students.settings import (
     AssistantSettings,
     BiLstmSettings,
     StaticSettings,
+    SubstitutionSettings,
     TinyBertSettings,
     TowerSettings,
     TransferSettings,
@@ -44,6 +45,7 @@ _STANDARD: dict[str, Settings] = {
     "static": StaticSettings(),
     "assistant": AssistantSettings(),
     "transfer": TransferSettings(),
+    "substitution": SubstitutionSettings(),
     "timing": TimingSettings(),
 }
 
@@ -80,6 +82,7 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
             "max_pairs": 4000,
             "max_contrasts": 5000,
         },
+        "substitution": {"copies": 0},
         "timing": {"rounds": 3, "round_seconds": 0.5, "fewest_pairs": 64, "every_bundle": False},
     },
     "standard": {},
@@ -99,6 +102,7 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
             "pairs_per_gold": 20,
             "max_pairs": 60_000,
         },
+        "substitution": {"copies": 12, "max_sentences": 300_000},
         "timing": {"rounds": 10, "round_seconds": 4.0},
     },
 }

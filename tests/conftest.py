@@ -28,6 +28,7 @@ TINY_SETTINGS = {
     "static": {"token_width": 24, "control": _FAST, "teaching": _TEACHING},
     "assistant": {"teaching": {"scores": _FAST}},
     "transfer": {"edits_per_sentence": 1, "pairs_per_gold": 1},
+    "substitution": {"copies": 0.5},
     "timing": {"rounds": 1, "round_seconds": 0.01, "fewest_pairs": 8},
 }
 

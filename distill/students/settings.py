@@ -20,6 +20,13 @@ class TransferSettings(Settings):
     max_contrasts: NonNegativeInt = 100_000
 
 
+class SubstitutionSettings(Settings):
+    """Copies of the training sentences with other words. Only two-tower teachers read them."""
+
+    copies: NonNegativeFloat = 4.5  # of each sentence
+    max_sentences: NonNegativeInt = 100_000
+
+
 class ScoreTeaching(Settings):
     scores: Schedule
     gold_weight: float = Field(0.5, ge=0, le=1)  # the rest goes to the teacher's score
@@ -89,17 +96,18 @@ class TinyBertSettings(StudentSettings):
 class TowerSettings(StudentSettings):
     shapes = tuple(
         {"layers": layers, "heads": heads, "feed_forward": width}
-        for layers, heads, width in ((4, 12, 768), (3, 8, 768), (2, 8, 768), (2, 4, 384), (1, 6, 384))
+        for layers, heads, width in ((4, 12, 768), (2, 12, 1280), (2, 8, 768), (2, 4, 384), (1, 6, 384))
     )
 
     layers: PositiveInt = 4
     heads: PositiveInt = 12
     feed_forward: PositiveInt = 768
+    token_width: NonNegativeInt = 256  # of the token table that is pooled beside the layers; 0 leaves it out
     dropout: float | None = Field(None, ge=0, lt=1)  # None keeps the checkpoint's; a single epoch needs none
-    control: Schedule = Schedule(epochs=4, learning_rate=2e-4, min_steps=100)
+    control: Schedule = Schedule(epochs=4, learning_rate=2e-4, new_layer_rate=1e-3, min_steps=100)
     teaching: Teaching | None = Teaching(
-        imitation=Schedule(epochs=4, learning_rate=5e-4, batch_size=256),
-        scores=Schedule(epochs=2, learning_rate=2e-4, batch_size=128, min_steps=200),
+        imitation=Schedule(epochs=4, learning_rate=5e-4, batch_size=256, new_layer_rate=3e-3),
+        scores=Schedule(epochs=2, learning_rate=2e-4, batch_size=128, new_layer_rate=1e-3, min_steps=200),
         gold_repeats=4,
         mined_share=0.2,
         contrast_weight=1,

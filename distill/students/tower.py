@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from baselines.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
+from baselines.token_table import TokenTable, read_token_table
 from baselines.transformer import TransformerTowers
 from clinsim.errors import ClinsimError
 from clinsim.family import Fitting, Graph
@@ -21,6 +22,32 @@ _SENTENCES_WEIGHED = 512
 _BATCH = 32
 
 
+class _PooledWords(nn.Module):
+    """What the whole encoder makes of each token, which a few of its layers cannot work out again.
+
+    The layers say how much each token counts.
+    """
+
+    def __init__(self, vocabulary: int, width: int, state_width: int) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.gate = nn.Linear(state_width, 1)
+        self.output = nn.Linear(width, state_width)
+
+    @torch.no_grad()
+    def start_from(self, table: TokenTable) -> None:
+        """As the plain sum of the token vectors, turned back into the encoder's space."""
+        width = self.tokens.embedding_dim
+        for parameter in self.parameters():
+            parameter.zero_()
+        self.tokens.weight[: len(table.vectors)] = torch.from_numpy(table.vectors[:, :width])
+        self.output.weight.copy_(torch.from_numpy(table.axes[:width].T))
+
+    def forward(self, ids: Tensor, states: Tensor, mask: Tensor) -> Tensor:
+        weights = 2 * self.gate(states).sigmoid() * mask
+        return self.output((weights.transpose(1, 2) @ self.tokens(ids))[:, 0])
+
+
 class PrunedTowers(TransformerTowers):
     kind = "pruned-towers"
 
@@ -30,6 +57,18 @@ class PrunedTowers(TransformerTowers):
             for layer in encoder.encoder.layer:
                 prune_layer(layer, torch.arange(blueprint["heads"]), torch.arange(blueprint["feed_forward"]))
         super().__init__(blueprint, encoder)
+        config, width = encoder.config, blueprint.get("token_width")
+        self.words = _PooledWords(config.vocab_size, width, config.hidden_size) if width else None
+
+    def forward(self, **feeds: Tensor) -> Tensor:
+        if self.words is None:
+            return super().forward(**feeds)
+        states = self.encoder(**feeds)[0]
+        mask = feeds["attention_mask"][..., None].to(states.dtype)
+        return nn.functional.normalize((states * mask).sum(1) + self.words(feeds["input_ids"], states, mask), dim=-1)
+
+    def new_layers(self) -> list[nn.Parameter]:
+        return list(self.words.tokens.parameters()) if self.words else []
 
     def graph(self) -> Graph:
         attention = self.encoder.encoder.layer[0].attention.self
@@ -105,7 +144,11 @@ def untrained_tower(settings: TowerSettings, fitting: Fitting) -> TorchModel:
         if isinstance(module, nn.Dropout) and settings.dropout is not None:
             module.p = settings.dropout
     blueprint = {"config": config_values(encoder.config), "first_token": False, "heads": heads, "feed_forward": units}
-    return TorchModel(PrunedTowers(blueprint, encoder), featurizer, fitting.scale)
+    network = PrunedTowers(blueprint | {"token_width": min(settings.token_width, encoder.config.hidden_size)}, encoder)
+    if network.words:
+        assert fitting.table is not None
+        network.words.start_from(read_token_table(fitting.table))
+    return TorchModel(network, featurizer, fitting.scale)
 
 
 def fit_tower(settings: TowerSettings, fitting: Fitting, lessons: Lessons | None) -> TorchModel:

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -29,6 +29,13 @@ class TransferSet:
     pairs: list[Pair]  # the usable training pairs, then the made ones
     gold_rows: list[int]  # where each of those first pairs is in the training split
     contrasts: list[Contrast] = field(default_factory=list)  # no teacher scores these
+
+    def mixed_with(self, more: Sequence[str]) -> "TransferSet":
+        """The new sentences are shuffled among those that follow the training pairs' own."""
+        gold = {sentence for pair in self.pairs[: len(self.gold_rows)] for sentence in pair}
+        own = max((at + 1 for at, sentence in enumerate(self.sentences) if sentence in gold), default=0)
+        others = _shuffled([*self.sentences[own:], *more], np.random.default_rng(0))
+        return replace(self, sentences=self.sentences[:own] + others)
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(json.dumps(vars(self)), encoding="utf-8")

@@ -16,8 +16,8 @@ from distill.study.peers import FitPeer
 from distill.study.series import Series
 from distill.study.sizing import FitShape
 from distill.study.step import Step
-from distill.study.training import JoinVectors, LabelShard, MakeTokenTable, Train
-from distill.study.vectors import MakeWordTable
+from distill.study.training import JoinVectors, LabelShard, Train
+from distill.study.vectors import MakeTokenTable, MakeWordTable
 
 _SHARE_OF_PEAK = 0.6  # what whole models reach of a bare matrix product's pace
 _TRAINING_COST = 4.2  # in forward passes: the backward pass, dropout, padding and the optimizer
@@ -58,8 +58,8 @@ class Estimator:
                 return 40 + (passes / self._device + len(step.dev) / self._cpu) * self._pair_flops(step)
             case FitShape():
                 return 10 + 20 * step.budget_ms / 1000
-            case JoinVectors(labels=(label, *_)):
-                sentences = label.transfer.planned_size()[0]
+            case JoinVectors():
+                sentences = step.planned_sentences()
                 return 1 + 1000 * sentences * min(sentences, 50_000) / self._device
             case Train():
                 pace = self._device if FAMILIES[step.family].gains_from_gpu else self._cpu
@@ -89,18 +89,15 @@ class Estimator:
             return epochs * (_TRAINING_COST * len(step.train) + len(step.dev)) * own
         teaching = step.settings.teaching  # type: ignore[attr-defined]
         teacher = step.teachers[0].teacher[0]
-        sentences, pairs = step.teachers[0].transfer.planned_size()
+        pairs = step.teachers[0].transfer.planned_size()[1]
+        sentences = step.geometry.planned_sentences() if step.geometry else 0
         reads_layers = step.family.startswith("tinybert")
         imitation = 0.0
         if step.geometry or reads_layers:
             imitated = teaching.imitation_share * sentences / 2 if step.geometry else pairs
             read = _TRAINING_COST * own + reads_layers * self._pair_flops(teacher)
             imitation = teaching.imitation.epochs * imitated * read
-        rows = (
-            pairs
-            + (teaching.gold_repeats - 1) * len(step.train)
-            + bool(step.geometry) * teaching.mined_share * sentences
-        )
+        rows = pairs + (teaching.gold_repeats - 1) * len(step.train) + teaching.mined_share * sentences
         ranked = 1 + 2 * teaching.contrast_share * bool(teaching.contrast_weight)
         return imitation + teaching.scores.epochs_for(rows) * (_TRAINING_COST * rows * ranked + len(step.dev)) * own
 

@@ -1,6 +1,5 @@
 """A study as a pure function: from its config and inputs to the models that it shows and the steps that make them."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,10 +20,9 @@ from distill.study.peers import FitPeer, PeerSettings
 from distill.study.series import Series, ladder, scored_series
 from distill.study.sizing import FitShape, Shape, describe
 from distill.study.step import Step, in_order
-from distill.study.training import JoinVectors, Label, LabelShard, MakeTokenTable, MakeTransferSet, Train
-from distill.study.vectors import starting_vectors
-
-_SENTENCES_IN_SHARD, _PAIRS_IN_SHARD = 40_000, 4_000
+from distill.study.training import JoinVectors, Label, Train, labelling
+from distill.study.transfer import MakeTransferSet, SubstituteWords
+from distill.study.vectors import MakeTokenTable, starting_vectors
 
 Fitted = Callable[[FitShape], tuple[Shape, bool] | None]  # what a timing chose, or None if it has yet to run
 
@@ -48,6 +46,7 @@ class _Pupil:
     family: str
     start: Start
     weights: Checkpoint | Step
+    table: MakeTokenTable | None  # if it needs one besides those weights
     settings: StudentSettings
     seeds: int
 
@@ -60,6 +59,10 @@ def plan_study(config: StudyConfig, inputs: Inputs, fitted: Fitted = lambda _: N
     students = [series for name, one in students_of(config).items() for series in planner.student(name, one)]
     peers = [planner.peer(name) for name in peers_of(config)]
     return Plan((*cheap, *pretrained, *students, *peers), tuple(dict.fromkeys(planner.notes)), tuple(planner.unfitted))
+
+
+def _token_table(start: Start) -> MakeTokenTable:
+    return MakeTokenTable(start.checkpoint, title="Make the token table")
 
 
 class _Planner:
@@ -118,7 +121,7 @@ class _Planner:
             taken = f"{most:,} of the " if most < lines else ""
             self.notes.append(f"The transfer set draws on {taken}{lines:,} lines of unlabelled text.")
         pupil = self._pupil(name, student, teachers[0])
-        labels = tuple(self._labels(one.name, one.seeds) for one in teachers)
+        labels = tuple(labelling(one.name, one.seeds, self._transfer) for one in teachers)
         towers = tuple(one for one in labels if FAMILIES[one.teacher[0].family].two_towers)
         assisted = not towers and pupil.model != "tinybert"
         taught = self._teach(pupil, name, labels, (self._assistant(labels),) if assisted else towers)
@@ -134,21 +137,29 @@ class _Planner:
     def _pupil(self, name: str, student: NamedStudent, first_teacher: Series) -> _Pupil:
         model, start = student.student, self.inputs.starts[start_of(student.student)]
         family = f"{model}-{first_teacher.seeds[0].family}" if model == "tinybert" else model
-        weights: Checkpoint | Step = start.checkpoint
-        if model in ("bilstm", "static"):
-            weights = MakeTokenTable(start.checkpoint, title="Make the token table")
-        settings = self._sized(name, student, weights)
+        weights = _token_table(start) if model in ("bilstm", "static") else start.checkpoint
+        table = _token_table(start) if model == "tower" else None
+        settings = self._sized(name, student, weights, table)
         start = replace(start, label=settings.label(start.label))
-        return _Pupil(model, family, start, weights, settings, self._seed_count(name))
+        return _Pupil(model, family, start, weights, table, settings, self._seed_count(name))
 
     def _teach(
         self, pupil: _Pupil, name: str, labels: tuple[Label, ...], towers: tuple[Label, ...]
     ) -> tuple[Train, ...]:
         """Scores come from `labels` and vectors from `towers`. With no labels, it learns from gold alone."""
         wanted = towers and pupil.family != "tinybert-cross-encoder"
-        geometry = JoinVectors(towers, title="Join the vectors and mine neighbours") if wanted else None
+        geometry = self._geometry(pupil, towers) if wanted else None
         settings = pupil.settings if labels else pupil.settings.model_copy(update={"teaching": None})
-        return self._train(name, pupil.family, settings, pupil.seeds, pupil.weights, labels, geometry)
+        return self._train(name, pupil.family, settings, pupil.seeds, pupil.weights, labels, geometry, pupil.table)
+
+    def _geometry(self, pupil: _Pupil, towers: tuple[Label, ...]) -> JoinVectors:
+        substituted: tuple[Label, ...] = ()
+        if pupil.model != "tinybert":  # the others share MiniLM's vocabulary
+            settings = settings_of(self.config, "substitution")
+            words = SubstituteWords(self._transfer, _token_table(pupil.start), settings, title="Substitute words")
+            if words.planned_size()[0]:
+                substituted = tuple(labelling(one.name, one.teacher, words) for one in towers)
+        return JoinVectors(towers, substituted, title="Join the vectors and mine neighbours")
 
     def _control(self, pupil: _Pupil, name: str, kind: str, towers: tuple[Label, ...]) -> tuple[str, list[Series]]:
         """The name of the series that shows it, and that series if the study does not have it yet."""
@@ -180,7 +191,7 @@ class _Planner:
         shown = replace(start, label=peer.label.format(start.label))
         return scored_series(name, name, shown, "peer", seeds, {peer.variant: seeds}, self.inputs)
 
-    def _sized(self, name: str, student: NamedStudent, start: Checkpoint | Step) -> StudentSettings:
+    def _sized(self, name: str, student: NamedStudent, start: Checkpoint | Step, table: Step | None) -> StudentSettings:
         """Fitted to the budget, unless the config says anything of its shape."""
         config, family = self.config, student.student
         settings: StudentSettings = settings_of(config, family, student.settings)
@@ -189,7 +200,7 @@ class _Planner:
             return settings
         step = FitShape(
             *(family, settings.model_copy(update={"teaching": None}), start, self.data.train, self.data.scale),
-            *(config.budget_ms, config.candidates, describe_machine(), host_key()),
+            *(config.budget_ms, config.candidates, describe_machine(), host_key(), table),
             title=f"Fit {name} to the budget",
         )
         found = self._fitted(step)
@@ -208,14 +219,13 @@ class _Planner:
             "trained on that teacher's scores and the gold labels."
         )
         settings = settings_of(self.config, "assistant")
-        return self._labels(
-            "assistant", self._train("assistant", "assistant", settings, 1, minilm.checkpoint, teachers)
-        )
+        seeds = self._train("assistant", "assistant", settings, 1, minilm.checkpoint, teachers)
+        return labelling("assistant", seeds, self._transfer)
 
     def _untaught_assistant(self) -> Label:
         """The same steps as the teacher `minilm`, so a study that has it trains nothing more."""
         settings, start = settings_of(self.config, "towers"), self.inputs.starts["minilm"].checkpoint
-        return self._labels("minilm", self._train("minilm", "towers", settings, 1, start))
+        return labelling("minilm", self._train("minilm", "towers", settings, 1, start), self._transfer)
 
     def _twin(self, name: str, seeds: tuple[Train, ...]) -> str:
         """The name of the first series with these very models, and perhaps more seeds of them."""
@@ -243,22 +253,12 @@ class _Planner:
         start: Checkpoint | Step,
         teachers: tuple[Label, ...] = (),
         geometry: JoinVectors | None = None,
+        table: Step | None = None,
     ) -> tuple[Train, ...]:
-        shared = (self.data.train, self.data.dev, self.data.scale, start, teachers, geometry)
+        shared = (self.data.train, self.data.dev, self.data.scale, start, teachers, geometry, table)
         return tuple(
             Train(family, settings, seed, *shared, title=f"Train {name}, seed {seed}") for seed in range(count)
         )
-
-    def _labels(self, name: str, seeds: tuple[Train, ...]) -> Label:
-        sentences, pairs = self._transfer.planned_size()
-        two_towers = FAMILIES[seeds[0].family].two_towers
-        count = math.ceil(sentences / _SENTENCES_IN_SHARD if two_towers else pairs / _PAIRS_IN_SHARD)
-        title = f"Score the transfer set with {name}"
-        shards = tuple(
-            LabelShard(seeds, self._transfer, shard, count, title=f"{title}, part {shard + 1} of {count}")
-            for shard in range(count)
-        )
-        return Label(seeds, self._transfer, shards, title=f"Join the scores of {name}")
 
     def _series(
         self,

@@ -53,6 +53,7 @@ class FitShape(Step):
     candidates: int
     machine: Machine
     host: str
+    table: Step | None = None
 
     def run(self, context: Context) -> None:
         for shape in shapes_within(self.settings):
@@ -71,7 +72,8 @@ class FitShape(Step):
         start = context.folder(self.start) if isinstance(self.start, Step) else self.start.path
         untrained = FAMILIES[self.family].untrained
         assert untrained is not None
-        fitting = Fitting(self.train, self.train, self.scale, 0, context.work, "cpu", start)
+        table = context.folder(self.table) if self.table else None
+        fitting = Fitting(self.train, self.train, self.scale, 0, context.work, "cpu", start, table)
         int8, floats = context.work / "int8", context.work / "onnx"
         for folder in (int8, floats):
             shutil.rmtree(folder, ignore_errors=True)

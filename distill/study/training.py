@@ -1,16 +1,17 @@
-"""The steps that train: token tables, teachers, transfer sets and their scores, students."""
+"""The steps that train: teachers, what they make of a transfer set, and students."""
 
 import json
+import math
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from baselines.hub import Checkpoint
-from baselines.token_table import write_token_table
-from clinsim.data import Pair, Pairs, Scale
+from clinsim.data import Pairs, Scale
 from clinsim.errors import ClinsimError
 from clinsim.family import Fitting, Settings
 from clinsim.files import replacing
@@ -22,22 +23,13 @@ from clinsim.training.scores import to_unit
 from distill.families import FAMILIES, load_trained
 from distill.students.geometry import join_teachers, load_geometry, save_geometry
 from distill.students.lessons import Lessons
-from distill.students.settings import TransferSettings
-from distill.students.transfer import TransferSet, build_transfer_set
-from distill.study.step import Context, Step
+from distill.students.transfer import TransferSet
+from distill.study.step import UNKEYED, Context, Step
+from distill.study.transfer import MakeTransferSet, SubstituteWords
 
 _SAVED_EVERY = 512  # transfer inputs: under two minutes of BERT-base on two cores, even at full length
 _GPU_BATCH = 256
-
-
-@dataclass(frozen=True, eq=False)
-class MakeTokenTable(Step):
-    kind = "token-table"
-
-    checkpoint: Checkpoint
-
-    def run(self, context: Context) -> None:
-        write_token_table(self.checkpoint.folder, context.out)
+_SENTENCES_IN_SHARD, _PAIRS_IN_SHARD = 40_000, 4_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +45,7 @@ class Train(Step):
     start: Checkpoint | Step
     teachers: tuple["Label", ...] = ()  # none for a model that learns from gold labels alone
     geometry: "JoinVectors | None" = None
+    table: Step | None = None  # for a model that starts from a token table as well
 
     def run(self, context: Context) -> None:
         lessons = self._lessons(context) if self.teachers else None
@@ -62,13 +55,14 @@ class Train(Step):
 
     def fitting(self, context: Context) -> Fitting:
         start = context.folder(self.start) if isinstance(self.start, Step) else self.start.path
-        return Fitting(self.train, self.dev, self.scale, self.seed, context.work, context.device, start)
+        table = context.folder(self.table) if self.table else None
+        return Fitting(self.train, self.dev, self.scale, self.seed, context.work, context.device, start, table)
 
     def _lessons(self, context: Context) -> Lessons:
         """Scores are the teachers' mean. Layers come from the first teacher."""
         scores = [to_unit(np.load(context.folder(label) / "scores.npy"), self.scale) for label in self.teachers]
         return Lessons(
-            TransferSet.load(context.folder(self.teachers[0].transfer)),
+            self.geometry.transfer_set(context) if self.geometry else self.teachers[0].transfer_set(context),
             np.mean(scores, axis=0),
             load_geometry(context.folder(self.geometry)) if self.geometry else None,
             lambda: load_best(self.teachers[0].teacher, context),
@@ -104,39 +98,13 @@ def load_best(seeds: Sequence[Train], context: Context) -> TorchModel:
 
 
 @dataclass(frozen=True, eq=False)
-class MakeTransferSet(Step):
-    kind = "transfer-set"
-    version = 2
-
-    train: tuple[Pair, ...]
-    text: tuple[str, ...]
-    held_out: frozenset[str]
-    settings: TransferSettings
-
-    def run(self, context: Context) -> None:
-        transfer = build_transfer_set(self.train, self.text, self.held_out, self.settings)
-        if not transfer.pairs:
-            raise ClinsimError("The transfer set has no pairs. Raise settings.transfer.max_pairs, or add --text.")
-        sizes = (len(transfer.sentences), len(transfer.pairs), len(transfer.contrasts))
-        notice("  {:,} sentences, {:,} pairs and {:,} contrasts".format(*sizes))
-        transfer.save(context.out)
-
-    def planned_size(self) -> tuple[int, int]:
-        """Sentences and pairs, at most: duplicates and held-out sentences are not yet removed."""
-        sources = 2 * len(self.train) + min(len(self.text), self.settings.max_text)
-        edits = min(self.settings.edits_per_sentence * sources, self.settings.max_edits)
-        made = min(self.settings.pairs_per_gold * len(self.train), self.settings.max_pairs)
-        return round(sources + edits + made / 2), round(len(self.train) + made)
-
-
-@dataclass(frozen=True, eq=False)
 class LabelShard(Step):
     """The teacher's output for every `shards`-th input: a vector for a sentence, or a score for a pair."""
 
     kind = "label-shard"
 
     teacher: tuple[Train, ...]  # its seeds; the best on dev teaches
-    transfer: MakeTransferSet
+    transfer: MakeTransferSet | SubstituteWords
     shard: int
     shards: int
 
@@ -173,10 +141,17 @@ class Label(Step):
     kind = "label"
 
     teacher: tuple[Train, ...]
-    transfer: MakeTransferSet
+    transfer: MakeTransferSet | SubstituteWords
     shards: tuple[LabelShard, ...]
+    name: str = field(metadata=UNKEYED)  # the teacher's
+
+    def transfer_set(self, context: Context) -> TransferSet:
+        return TransferSet.load(context.folder(self.transfer))
 
     def run(self, context: Context) -> None:
+        transfer = self.transfer_set(context)
+        if not transfer.sentences:  # the text had no word to substitute
+            return
         parts = [np.load(context.folder(shard) / "outputs.npy") for shard in self.shards]
         outputs = np.empty((sum(map(len, parts)), parts[0].shape[1]), parts[0].dtype)
         for shard, part in enumerate(parts):
@@ -185,11 +160,25 @@ class Label(Step):
         if cosine is None:
             np.save(context.out / "scores.npy", outputs[:, 0])
             return
-        transfer = TransferSet.load(context.folder(self.transfer))
         place = {sentence: at for at, sentence in enumerate(transfer.sentences)}
         first, second = (outputs[[place[pair[side]] for pair in transfer.pairs]].astype(np.float32) for side in (0, 1))
         np.save(context.out / "scores.npy", cosine.score(first, second))
         np.save(context.out / "vectors.npy", outputs)
+
+
+def labelling(name: str, seeds: tuple[Train, ...], transfer: MakeTransferSet | SubstituteWords) -> Label:
+    sentences, pairs = transfer.planned_size()
+    two_towers = FAMILIES[seeds[0].family].two_towers
+    count = math.ceil(sentences / _SENTENCES_IN_SHARD if two_towers else pairs / _PAIRS_IN_SHARD)
+    if isinstance(transfer, SubstituteWords):
+        title, joining = f"Read the substituted sentences with {name}", f"Join the further vectors of {name}"
+    else:
+        title, joining = f"Score the transfer set with {name}", f"Join the scores of {name}"
+    shards = tuple(
+        LabelShard(seeds, transfer, shard, count, title=f"{title}, part {shard + 1} of {count}")
+        for shard in range(count)
+    )
+    return Label(seeds, transfer, shards, name, title=joining)
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,8 +186,30 @@ class JoinVectors(Step):
     kind = "join-vectors"
 
     labels: tuple[Label, ...]  # of two-tower models
+    substituted: tuple[Label, ...] = ()  # the same models' vectors for more sentences
+
+    def transfer_set(self, context: Context) -> TransferSet:
+        """Its sentences are in the order of the joined vectors."""
+        transfer = self.labels[0].transfer_set(context)
+        return (
+            transfer.mixed_with(self.substituted[0].transfer_set(context).sentences) if self.substituted else transfer
+        )
+
+    def planned_sentences(self) -> int:
+        return sum(label.transfer.planned_size()[0] for label in (*self.labels[:1], *self.substituted[:1]))
 
     def run(self, context: Context) -> None:
-        vectors = [np.load(context.folder(label) / "vectors.npy") for label in self.labels]
+        sentences = self.transfer_set(context).sentences
+        vectors = [
+            _vectors_of(sentences, (label, *self.substituted[at : at + 1]), context)
+            for at, label in enumerate(self.labels)
+        ]
         lines = [load_best(label.teacher, context).pipeline().cosine for label in self.labels]
         save_geometry(join_teachers(vectors, [line for line in lines if line], context.device), context.out)
+
+
+def _vectors_of(sentences: Sequence[str], labels: Sequence[Label], context: Context) -> np.ndarray:
+    read = {label: own for label in labels if (own := label.transfer_set(context).sentences)}
+    place = {sentence: at for at, sentence in enumerate(chain(*read.values()))}
+    vectors = np.concatenate([np.load(context.folder(label) / "vectors.npy") for label in read])
+    return vectors[[place[sentence] for sentence in sentences]]

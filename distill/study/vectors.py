@@ -3,10 +3,20 @@
 from dataclasses import dataclass
 
 from baselines.hub import Checkpoint
+from baselines.token_table import write_token_table
 from baselines.vector_files import VectorFile
 from baselines.word_table import table_from_tokens, table_from_vectors
 from distill.study.step import Context, Step
-from distill.study.training import MakeTokenTable
+
+
+@dataclass(frozen=True, eq=False)
+class MakeTokenTable(Step):
+    kind = "token-table"
+
+    checkpoint: Checkpoint
+
+    def run(self, context: Context) -> None:
+        write_token_table(self.checkpoint.folder, context.out)
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,8 +60,8 @@ def test_the_config_finds_every_step_in_the_store(stored):
     config = StudyConfig.from_file("study.yaml")
     series = plan_study(config, check_study(config)).series
     missing = {one.model for one in series if not all(is_done(step, Store()) for step in one.steps)}
-    # A sample without `tower` is from a BiLSTM that was taught in another way, so that one is trained again.
-    assert missing == (set() if "tower" in config.settings else {"bilstm"})
+    # One sample's tower has no token table, and the other's BiLSTM was taught in another way. Those are trained again.
+    assert missing == ({"tower"} if "tower" in config.settings else {"bilstm"})
 
 
 def test_the_run_folder_gives_its_report_again(stored):

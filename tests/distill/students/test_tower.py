@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from baselines.pretrained import load_featurizer
+from baselines.token_table import read_token_table, write_token_table
 from baselines.transformer import sentence_encoder
 from clinsim.data import sample_pairs
 from clinsim.family import Fitting
@@ -38,10 +39,33 @@ def test_cutting_them_out_changes_no_vector(model):
     assert model.megabytes < size
 
 
+@pytest.fixture
+def fitting(checkpoints, once, tmp_path):
+    table = once("table", lambda folder: write_token_table(checkpoints["minilm"], folder))
+    return Fitting(sample_pairs(), sample_pairs(), (0, 5), 0, tmp_path, start=checkpoints["minilm"], table=table)
+
+
+def test_the_token_table_starts_as_a_plain_sum_in_the_encoders_space(fitting):
+    tower, table = untrained_tower(TowerSettings(), fitting), read_token_table(fitting.table)
+    rows = tower.featurizer.encode(SENTENCES[:8])
+    feeds = tower.tensors(rows)
+    assert not feeds["attention_mask"].all()
+    with torch.no_grad():
+        states = tower.network.encoder(**feeds)[0]
+        pooled = tower.network.words(feeds["input_ids"], states, feeds["attention_mask"][..., None])
+    expected = [table.vectors[ids[: row.length]].sum(0) for ids, row in zip(feeds["input_ids"], rows, strict=True)]
+    np.testing.assert_allclose(pooled, np.array(expected) @ table.axes, atol=1e-4)
+
+
+def test_the_token_table_can_be_left_out(fitting):
+    whole, bare = (untrained_tower(TowerSettings(token_width=width), fitting) for width in (16, 0))
+    assert bare.megabytes < whole.megabytes
+    vectors = [tower.pipeline().outputs(SENTENCES)[0] for tower in (whole, bare)]
+    assert np.abs(vectors[0] - vectors[1]).max() > 1e-3
+
+
 @pytest.mark.parametrize(("dropout", "noisy"), [(None, True), (0, False)])
-def test_dropout_is_the_checkpoints_unless_it_is_set(checkpoints, tmp_path, dropout, noisy):
-    pairs = sample_pairs()
-    fitting = Fitting(pairs, pairs, (0, 5), 0, tmp_path, start=checkpoints["minilm"])
+def test_dropout_is_the_checkpoints_unless_it_is_set(fitting, dropout, noisy):
     tower = untrained_tower(TowerSettings(dropout=dropout), fitting)
     feeds = tower.tensors(tower.featurizer.encode(SENTENCES))
     tower.network.train()

@@ -44,6 +44,7 @@ def test_a_change_retrains_exactly_what_it_touches(tiny, checkpoints, tmp_path):
         "bilstm-control",
         "bilstm-assistant-control",
     ]
+    assert after(settings=TINY_SETTINGS | {"substitution": {"copies": 2}}) == ["bilstm", "bilstm-assistant-control"]
     assert after(path={"clinicalbert": checkpoints["biobert"]}) == ["clinicalbert", "assistant", "bilstm", "tinybert"]
     assert len(after(data=tmp_path / "notes.tsv")) == 8
 
