@@ -1,10 +1,13 @@
 # distill run --config configs/stsb.yaml --text DIR --peer-python peers/bin/python
-# Cost: an estimated two and a half hours on two cores; add --dry-run for this machine's estimate. DIR holds unlabelled sentences.
+# Cost: an estimated four hours on two cores; add --dry-run for this machine's estimate. DIR holds unlabelled sentences.
 #
 # The study of Chen et al. (2021) on the STS Benchmark, with stand-ins for whatever cannot be had; our students; and peers.
 format: 1
 teacher: minilm
 student: [tower, bilstm, static]
+named_students:
+  bert-tinybert: {student: tinybert, teacher: clinicalbert}
+  bert-bilstm: {student: bilstm, teacher: clinicalbert}
 # All of them. BioBERT shares a stand-in with ClinicalBERT, and the first names it.
 baseline: [cnn, biosentvec, clinicalbert, bluebert, biobert, forest, ensemble]
 peer: all
@@ -12,7 +15,7 @@ data: stsb
 also_test: biosses
 stand_in: true
 seeds: 10
-model_seeds: {biobert: 1, bluebert: 1, clinicalbert: 1, tower: 1, bilstm: 3, static: 3}
+model_seeds: {biobert: 1, bluebert: 1, clinicalbert: 1, tower: 3, bilstm: 3, static: 3, bert-tinybert: 1, bert-bilstm: 3}
 settings:
   # Training is shorter than standard effort, to fit two cores. The BERTs get half the epochs at twice Table 1's rate.
   cross-encoder: {schedule: {epochs: 2, learning_rate: 4.0e-5}}
@@ -20,17 +23,19 @@ settings:
   transfer: {max_text: 20000, max_edits: 45000, max_pairs: 8000, max_contrasts: 20000}
   # An accurate, a balanced and a fastest student, in place of the largest that fits 100 candidates.
   tower:
-    layers: 3
-    heads: 8
-    feed_forward: 768
+    layers: 2
+    heads: 12
+    feed_forward: 1280
     dropout: 0
     control: {epochs: 2}
     teaching:
       imitation: {epochs: 1, batch_size: 64}
-      scores: {epochs: 1, batch_size: 32}
+      imitation_share: 0.7
+      scores: {epochs: 1, batch_size: 32, learning_rate: 1.0e-4}
       gold_repeats: 1
       mined_share: 0
-      contrast_margin: 0.3
+      vector_weight: 0.3
+      contrast_share: 0.25
   bilstm:
     token_width: 384
     input_width: 128
@@ -38,15 +43,16 @@ settings:
     dropout: 0
     control: {epochs: 4}
     teaching:
+      imitation: {epochs: 3}
       scores: {epochs: 1, learning_rate: 2.0e-3}
       gold_repeats: 3
-      mined_share: 0.13
+      mined_share: 0.085
       vector_weight: 0.3
       contrast_weight: 0
   static:
     token_width: 256
     control: {epochs: 5}
-    teaching: {imitation: {epochs: 2}, gold_repeats: 5, gold_weight: 0.65, mined_share: 0.13, contrast_share: 0.125}
-  # Short rounds, since there are some 45 points.
+    teaching: {imitation: {epochs: 2}, gold_repeats: 5, gold_weight: 0.65, mined_share: 0.085, contrast_share: 0.125}
+  # Short rounds, since there are some 50 points.
   timing: {rounds: 5, round_seconds: 0.25, fewest_pairs: 32, every_bundle: false}
 out: reports/stsb
