@@ -42,7 +42,7 @@ def lessons(teacher):
 @pytest.fixture
 def fitting(family, checkpoints, once, tmp_path):
     table = once("table", lambda folder: write_token_table(checkpoints["minilm"], folder))
-    start = table if family in ("bilstm", "static") else checkpoints["minilm" if family == "tower" else "tinybert"]
+    start = table if family in ("bilstm", "static") else checkpoints["tinybert"]
     return Fitting(TRAIN, DEV, (0, 5), 0, tmp_path / "work", start=start, table=table)
 
 
