@@ -102,7 +102,7 @@ def test_a_dry_run_shows_what_is_done_and_writes_nothing(cross_study, distill, w
         "Train tinybert-control, seed 0",
         "Time every point on one core",
     ]
-    assert lines[-1].startswith("67 steps: 65 done, 2 to do, about ")
+    assert lines[-1].startswith("72 steps: 70 done, 2 to do, about ")
     assert (finished(warm_store), (tmp_path / "run").exists()) == (before, False)
 
 
