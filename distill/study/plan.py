@@ -22,7 +22,7 @@ from distill.study.sizing import FitShape, Shape, describe
 from distill.study.step import Step, in_order
 from distill.study.training import JoinVectors, Label, Train, labelling
 from distill.study.transfer import MakeTransferSet, SubstituteWords
-from distill.study.vectors import MakeTokenTable, starting_vectors
+from distill.study.vectors import MakeTokenTable, starting_vectors, token_table_of
 
 Fitted = Callable[[FitShape], tuple[Shape, bool] | None]  # what a timing chose, or None if it has yet to run
 
@@ -59,10 +59,6 @@ def plan_study(config: StudyConfig, inputs: Inputs, fitted: Fitted = lambda _: N
     students = [series for name, one in students_of(config).items() for series in planner.student(name, one)]
     peers = [planner.peer(name) for name in peers_of(config)]
     return Plan((*cheap, *pretrained, *students, *peers), tuple(dict.fromkeys(planner.notes)), tuple(planner.unfitted))
-
-
-def _token_table(start: Start) -> MakeTokenTable:
-    return MakeTokenTable(start.checkpoint, title="Make the token table")
 
 
 class _Planner:
@@ -137,8 +133,8 @@ class _Planner:
     def _pupil(self, name: str, student: NamedStudent, first_teacher: Series) -> _Pupil:
         model, start = student.student, self.inputs.starts[start_of(student.student)]
         family = f"{model}-{first_teacher.seeds[0].family}" if model == "tinybert" else model
-        weights = _token_table(start) if model in ("bilstm", "static") else start.checkpoint
-        table = _token_table(start) if model == "tower" else None
+        weights = token_table_of(start.checkpoint) if model in ("bilstm", "static") else start.checkpoint
+        table = token_table_of(start.checkpoint) if model == "tower" else None
         settings = self._sized(name, student, weights, table)
         start = replace(start, label=settings.label(start.label))
         return _Pupil(model, family, start, weights, table, settings, self._seed_count(name))
@@ -156,7 +152,9 @@ class _Planner:
         substituted: tuple[Label, ...] = ()
         if pupil.model != "tinybert":  # the others share MiniLM's vocabulary
             settings = settings_of(self.config, "substitution")
-            words = SubstituteWords(self._transfer, _token_table(pupil.start), settings, title="Substitute words")
+            words = SubstituteWords(
+                self._transfer, token_table_of(pupil.start.checkpoint), settings, title="Substitute words"
+            )
             if words.planned_size()[0]:
                 substituted = tuple(labelling(one.name, one.teacher, words) for one in towers)
         return JoinVectors(towers, substituted, title="Join the vectors and mine neighbours")

@@ -1,4 +1,4 @@
-"""The steps that turn a file of vectors, or its stand-in, into what a baseline starts from."""
+"""The steps that turn a file of vectors, or a checkpoint, into the table that a model starts from."""
 
 from dataclasses import dataclass
 
@@ -32,9 +32,11 @@ class MakeWordTable(Step):
             table_from_tokens(context.folder(self.source), context.out)
 
 
+def token_table_of(checkpoint: Checkpoint) -> MakeTokenTable:
+    return MakeTokenTable(checkpoint, title="Make the token table")
+
+
 def starting_vectors(found: Checkpoint) -> VectorFile | MakeWordTable:
     if not isinstance(found, VectorFile):
-        return MakeWordTable(
-            MakeTokenTable(found, title="Make the token table"), title="Make the stand-in's word table"
-        )
+        return MakeWordTable(token_table_of(found), title="Make the stand-in's word table")
     return found if found.linked else MakeWordTable(found, title="Read the word vectors")
