@@ -37,11 +37,11 @@ def student_of(results: Results, control: Point) -> Point | None:
 
 
 def teacher_of(results: Results, point: Point) -> Point | None:
-    """The teacher to compare speed with, at its fair baseline. A point with none of its own gets the study's first."""
+    """Its first teacher, at the fair baseline for speed. A point with none of its own gets the study's first."""
     if point.role == "teacher":
         rungs = [other for other in results.points if other.series == point.series]
     elif point.teacher:
-        rungs = _teacher_rungs(results, point.teacher)
+        rungs = _teacher_rungs(results, point.teacher.partition("+")[0])
     else:
         rungs = [other for other in results.points if other.role == "teacher"]
     return min(rungs, key=lambda rung: rung.variant != "torch", default=None)

@@ -20,6 +20,11 @@ def test_speed_is_compared_with_the_students_own_teacher() -> None:
     assert "214 times as fast as the teacher, all-MiniLM-L6-v2," in recommendation(studies.crowded())
 
 
+def test_a_student_of_several_teachers_is_compared_with_the_first() -> None:
+    results = studies.edited(studies.crowded(), "static-int8", teacher="minilm+clinicalbert")
+    assert "214 times as fast as the teacher, all-MiniLM-L6-v2," in recommendation(results)
+
+
 def test_a_recommended_teacher_is_compared_with_its_own_torch_rung() -> None:
     assert recommendation(studies.awkward()).endswith("runs 2.2 times as fast as the same teacher in PyTorch.")
 
