@@ -17,42 +17,15 @@ stand_in: true
 seeds: 10
 model_seeds: {biobert: 1, bluebert: 1, clinicalbert: 1, tower: 3, bilstm: 3, static: 3, bert-tinybert: 1, bert-bilstm: 3}
 settings:
-  # Training is shorter than standard effort, to fit two cores. The BERTs get half the epochs at twice Table 1's rate.
+  # Teachers and controls train for less than standard effort, to fit two cores. The BERTs get half the epochs at twice
+  # Table 1's rate.
   cross-encoder: {schedule: {epochs: 2, learning_rate: 4.0e-5}}
   towers: {schedule: {epochs: 2, min_steps: 50}}
-  transfer: {max_text: 20000, max_edits: 45000, max_pairs: 8000, max_contrasts: 20000}
-  # An accurate, a balanced and a fastest student, in place of the largest that fits 100 candidates.
-  tower:
-    layers: 2
-    heads: 12
-    feed_forward: 1280
-    dropout: 0
-    control: {epochs: 2}
-    teaching:
-      imitation: {epochs: 1, batch_size: 64}
-      imitation_share: 0.7
-      scores: {epochs: 1, batch_size: 32, learning_rate: 1.0e-4}
-      gold_repeats: 1
-      mined_share: 0
-      vector_weight: 0.3
-      contrast_share: 0.25
-  bilstm:
-    token_width: 384
-    input_width: 128
-    hidden: 96
-    dropout: 0
-    control: {epochs: 4}
-    teaching:
-      imitation: {epochs: 3}
-      scores: {epochs: 1, learning_rate: 2.0e-3}
-      gold_repeats: 3
-      mined_share: 0.085
-      vector_weight: 0.3
-      contrast_weight: 0
-  static:
-    token_width: 256
-    control: {epochs: 5}
-    teaching: {imitation: {epochs: 2}, gold_repeats: 5, gold_weight: 0.65, mined_share: 0.085, contrast_share: 0.125}
+  # An accurate, a balanced and a fastest student, in place of the largest that fits 100 candidates. They are taught
+  # with the defaults, but for the BiLSTM's contrasts, which cost Pearson on dev.
+  tower: {layers: 2, heads: 12, feed_forward: 1280, control: {epochs: 2}}
+  bilstm: {token_width: 384, input_width: 128, hidden: 96, control: {epochs: 4}, teaching: {contrast_weight: 0}}
+  static: {token_width: 256, control: {epochs: 5}}
   # Short rounds, since there are some 50 points.
   timing: {rounds: 5, round_seconds: 0.25, fewest_pairs: 32, every_bundle: false}
 out: reports/stsb

@@ -49,8 +49,6 @@ _STANDARD: dict[str, Settings] = {
     "timing": TimingSettings(),
 }
 
-_FEW_PAIRS = {"gold_repeats": 1, "mined_share": 0}
-
 _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
     "quick": {
         "cross-encoder": {"schedule": {"epochs": 2, "min_steps": 50}},
@@ -60,24 +58,30 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
         "forest": {"trees": 100},
         "bilstm": {
             **BiLstmSettings.shapes[2],
+            "dropout": 0.1,
             "teaching": {
-                "imitation": {"epochs": 3, "batch_size": 128},
-                "scores": {"epochs": 3, "batch_size": 64, "min_steps": 0},
-                "contrast_share": 0.25,
-                **_FEW_PAIRS,
+                "imitation": {"batch_size": 128},
+                "scores": {"epochs": 3, "learning_rate": 1e-3, "batch_size": 64, "min_steps": 0},
+                "gold_repeats": 1,
+                "mined_share": 0,
+                "vector_weight": 0.1,
             },
         },
         "tinybert": {"control": {"epochs": 2, "min_steps": 50}, "teaching": {"scores": {"epochs": 1}}},
-        "tower": {
-            "control": {"epochs": 2, "min_steps": 50},
-            "teaching": {"imitation": {"epochs": 1, "batch_size": 64}, "scores": {"epochs": 1, "batch_size": 32}}
-            | _FEW_PAIRS,
+        "tower": {"control": {"epochs": 2, "min_steps": 50}},
+        "static": {  # it is cheap, so it makes up for the small transfer set with more passes
+            "teaching": {
+                "imitation": {"epochs": 3},
+                "gold_weight": 0.5,
+                "gold_repeats": 4,
+                "mined_share": 0.2,
+                "contrast_share": 0.5,
+            }
         },
         "assistant": {"teaching": {"scores": {"min_steps": 50}, "gold_repeats": 1}},
         "transfer": {
             "edits_per_sentence": 4,
             "max_edits": 40_000,
-            "max_text": 20_000,
             "pairs_per_gold": 2,
             "max_pairs": 4000,
             "max_contrasts": 5000,
@@ -92,15 +96,19 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
         "cnn": {"schedule": {"epochs": 6}},
         "biosentvec": {"schedule": {"epochs": 20}},
         "forest": {"trees": 500},
-        "bilstm": {"control": {"epochs": 10}, "teaching": {"imitation": {"epochs": 8}}},
+        "bilstm": {"control": {"epochs": 10}, "teaching": {"imitation": {"epochs": 8}, "scores": {"epochs": 2}}},
         "tinybert": {"control": {"epochs": 5}, "teaching": {"imitation_share": 1, "scores": {"epochs": 3}}},
-        "tower": {"control": {"epochs": 6}, "teaching": {"imitation": {"epochs": 6}}},
+        "tower": {
+            "control": {"epochs": 6},
+            "teaching": {"imitation": {"epochs": 3}, "imitation_share": 1, "scores": {"epochs": 2}},
+        },
         "transfer": {
             "edits_per_sentence": 40,
             "max_edits": 300_000,
             "max_text": 300_000,
             "pairs_per_gold": 20,
             "max_pairs": 60_000,
+            "max_contrasts": 100_000,
         },
         "substitution": {"copies": 12, "max_sentences": 300_000},
         "timing": {"rounds": 10, "round_seconds": 4.0},

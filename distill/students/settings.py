@@ -12,12 +12,12 @@ class TransferSettings(Settings):
     """Sizes grow with the training split, up to a cap."""
 
     edits_per_sentence: NonNegativeFloat = 16
-    max_edits: NonNegativeInt = 100_000
-    max_text: NonNegativeInt = 150_000  # sentences taken from --text
+    max_edits: NonNegativeInt = 45_000
+    max_text: NonNegativeInt = 20_000  # sentences taken from --text
     pairs_per_gold: NonNegativeFloat = 8
-    max_pairs: NonNegativeInt = 20_000
+    max_pairs: NonNegativeInt = 8000
     contrasts_per_sentence: NonNegativeFloat = 4
-    max_contrasts: NonNegativeInt = 100_000
+    max_contrasts: NonNegativeInt = 20_000
 
 
 class SubstitutionSettings(Settings):
@@ -66,14 +66,16 @@ class BiLstmSettings(StudentSettings):
     token_width: PositiveInt = 384
     input_width: PositiveInt = 256  # the recurrence reads this many of a token's numbers; pooling reads them all
     hidden: PositiveInt = 192  # in each direction
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(0.0, ge=0, lt=1)
     control: Schedule = Schedule(epochs=6, learning_rate=1e-3, batch_size=64, min_steps=200)
     teaching: Teaching | None = Teaching(
-        imitation=Schedule(epochs=4, learning_rate=3e-3, batch_size=256),
-        scores=Schedule(epochs=2, learning_rate=1e-3, batch_size=128, min_steps=200),
-        gold_repeats=4,
-        mined_share=0.2,
+        imitation=Schedule(epochs=3, learning_rate=3e-3, batch_size=256),
+        scores=Schedule(epochs=1, learning_rate=2e-3, batch_size=128, min_steps=200),
+        gold_repeats=3,
+        mined_share=0.085,
+        vector_weight=0.3,
         contrast_weight=1,
+        contrast_share=0.25,
     )
 
     def label(self, start: str) -> str:
@@ -103,14 +105,15 @@ class TowerSettings(StudentSettings):
     heads: PositiveInt = 12
     feed_forward: PositiveInt = 768
     token_width: NonNegativeInt = 256  # of the token table that is pooled beside the layers; 0 leaves it out
-    dropout: float | None = Field(None, ge=0, lt=1)  # None keeps the checkpoint's; a single epoch needs none
+    dropout: float | None = Field(0.0, ge=0, lt=1)  # None keeps the checkpoint's; a single epoch needs none
     control: Schedule = Schedule(epochs=4, learning_rate=2e-4, new_layer_rate=1e-3, min_steps=100)
     teaching: Teaching | None = Teaching(
-        imitation=Schedule(epochs=4, learning_rate=5e-4, batch_size=256, new_layer_rate=3e-3),
-        scores=Schedule(epochs=2, learning_rate=2e-4, batch_size=128, new_layer_rate=1e-3, min_steps=200),
-        gold_repeats=4,
-        mined_share=0.2,
+        imitation=Schedule(epochs=1, learning_rate=5e-4, batch_size=64, new_layer_rate=3e-3),
+        imitation_share=0.7,
+        scores=Schedule(epochs=1, learning_rate=1e-4, batch_size=32, new_layer_rate=1e-3, min_steps=200),
+        vector_weight=0.3,
         contrast_weight=1,
+        contrast_share=0.25,
         contrast_margin=0.2,
     )
 
@@ -124,11 +127,13 @@ class StaticSettings(StudentSettings):
     token_width: PositiveInt = 256
     control: Schedule = Schedule(epochs=8, learning_rate=1e-3, batch_size=64, new_layer_rate=1e-2, min_steps=200)
     teaching: Teaching | None = Teaching(
-        imitation=Schedule(epochs=3, learning_rate=5e-3, batch_size=512, new_layer_rate=2e-2),
+        imitation=Schedule(epochs=2, learning_rate=5e-3, batch_size=512, new_layer_rate=2e-2),
         scores=Schedule(epochs=4, learning_rate=2e-3, batch_size=256, new_layer_rate=1e-2, min_steps=200),
-        gold_repeats=4,
-        mined_share=0.2,
+        gold_weight=0.65,
+        gold_repeats=5,
+        mined_share=0.085,
         contrast_weight=1,
+        contrast_share=0.125,
     )
 
     def label(self, start: str) -> str:
