@@ -1,8 +1,9 @@
-"""Rewrites the tables of the README and docs/benchmarks.md that come from reports/stsb/results.json.
+"""Rewrites the tables of the README and docs/benchmarks.md that come from the published studies' results.json.
 
     python benchmarks/headline.py [--check]
 
-Each table stands between two comments that name it. --check changes nothing, and fails if one is out of date.
+Each table stands between two comments that name it and its folder in reports/. --check changes nothing, and fails if
+one is out of date.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clinsim.report import formatting as fmt
-from clinsim.report.ladders import teacher_of
+from clinsim.report.ladders import ladders, teacher_of
 from clinsim.results import ALL_KINDS, Point, Results, read_results
 
 ROOT = Path(__file__).parents[1]
@@ -65,6 +66,23 @@ def headline(results: Results) -> Rows:
             fmt.score(point.test.pearson),
             fmt.amount(point.pairs_in_budget),
             *(fmt.ratio(speedup(results, point, variant)) for variant in ("as-published", "torch")),
+            fmt.amount(point.size_mb),
+        )
+
+
+def models(results: Results) -> Rows:
+    """Each at its highest rung, without the controls and the peers."""
+    yield "Bundle", "Test Pearson (95% interval)", "Pairs in 300 ms", "Against the teacher's `torch`", "Reranks", "MB"
+    ours = [ladder[-1] for ladder in ladders(results) if ladder[-1].role not in ("control", "peer")]
+    for point in sorted(ours, key=lambda one: one.pairs_in_budget):
+        teacher = teacher_of(results, point)
+        assert teacher is not None and point.rerank_in_budget is not None
+        yield (
+            f"`{point.id}`",
+            f"{fmt.score(point.test.pearson)} ({fmt.score_range(point.test_interval)})",
+            fmt.amount(point.pairs_in_budget),
+            fmt.ratio(point.pairs_in_budget / teacher.pairs_in_budget),
+            f"{point.rerank_in_budget:,}",
             fmt.amount(point.size_mb),
         )
 
@@ -124,30 +142,30 @@ def peers(results: Results) -> Rows:
         )
 
 
-TABLES = {"headline": headline, "targets": targets, "kept": kept, "peers": peers}
+TABLES = {"headline": headline, "models": models, "targets": targets, "kept": kept, "peers": peers}
 
 
-def refreshed(text: str, results: Results) -> str:
+def refreshed(text: str) -> str:
     def table(found: re.Match[str]) -> str:
-        header, *rows = TABLES[found[1]](results)
+        header, *rows = TABLES[found[1]](read_results(ROOT / "reports" / found[2]))
         rule = ["--:" if re.match(r"[-+]?\d", cell) else "---" for cell in rows[-1]]
         lines = "".join(f"| {' | '.join(cells)} |\n" for cells in (header, rule, *rows))
-        return f"<!-- table: {found[1]} -->\n\n{lines}\n<!-- end -->"
+        return f"<!-- table: {found[1]} of {found[2]} -->\n\n{lines}\n<!-- end -->"
 
-    return re.sub(r"<!-- table: (\w+) -->\n.*?<!-- end -->", table, text, flags=re.DOTALL)
+    return re.sub(r"<!-- table: (\w+) of (\w+) -->\n.*?<!-- end -->", table, text, flags=re.DOTALL)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--check", action="store_true")
-    check, results = parser.parse_args().check, read_results(ROOT / "reports" / "stsb")
+    check = parser.parse_args().check
     for path in (ROOT / "README.md", ROOT / "docs" / "benchmarks.md"):
         before = path.read_text(encoding="utf-8")
-        after = refreshed(before, results)
+        after = refreshed(before)
         if after == before:
             continue
         if check:
-            raise SystemExit(f"{path.name} differs from reports/stsb. Run: python benchmarks/headline.py")
+            raise SystemExit(f"{path.name} differs from reports/. Run: python benchmarks/headline.py")
         path.write_text(after, encoding="utf-8")
 
 
