@@ -1,11 +1,14 @@
-# distill run --config configs/mqp.yaml --text DIR
-# Cost: hours on two cores; add --dry-run for this machine's estimate. DIR holds unlabelled sentences.
+# distill run --config configs/mqp.yaml --text DIR --peer-python peers/bin/python
+# Cost: about two hours on two cores; add --dry-run for this machine's estimate. DIR holds unlabelled sentences.
 #
 # Medical question pairs, labelled by doctors (McCreery et al., 2020). No settings are changed.
 format: 1
 teacher: minilm
+student: [tower, bilstm, static]
 baseline: [cnn, biosentvec, forest]
+peer: [sentence-transformers, model2vec]
 data: mqp
 also_test: biosses
 stand_in: true
+seeds: 3
 out: reports/mqp
