@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,6 @@ from clinsim.errors import ClinsimError
 from clinsim.family import Fitting
 from clinsim.metrics import pearson
 from clinsim.progress import notice, track
-from clinsim.training.device import mixed_precision
 from clinsim.training.model import TorchModel
 from clinsim.training.resume import PhaseState
 from clinsim.training.schedule import Schedule
@@ -55,13 +53,15 @@ def _run_epoch(
     generator = np.random.default_rng([fitting.seed, epoch, *phase.name.encode()])
     torch.manual_seed(int(generator.integers(2**62)))
     batches = _length_batches(phase.lengths, phase.schedule.batch_size, generator)
+    on_gpu = fitting.device.startswith("cuda")
+    mixed = on_gpu and modules["network"].mixed_precision and torch.cuda.is_bf16_supported(including_emulation=False)
     modules.train()
     total = torch.zeros((), device=fitting.device)
     for step, rows in enumerate(track(batches, f"{phase.name}, epoch {epoch + 1} of {epochs}")):
         share = _rate_share((epoch * len(batches) + step + 0.5) / (epochs * len(batches)), phase.schedule.warmup)
         for group in optimizer.param_groups:
             group["lr"] = group["peak"] * share
-        with mixed_precision(fitting.device) if modules["network"].mixed_precision else nullcontext():
+        with torch.autocast("cuda", torch.bfloat16, enabled=True) if mixed else torch.enable_grad():
             loss = phase.loss(rows)
         total += loss.detach()
         if (step % _STEPS_BETWEEN_CHECKS == 0 or step + 1 == len(batches)) and not torch.isfinite(total):

@@ -27,7 +27,7 @@ class Network(nn.Module):
     """Maps a featurizer's arrays, by name, to scores shaped [batch, 1], where 0 to 1 spans the scale."""
 
     kind: ClassVar[str]  # saved files hold this name, never a module path
-    mixed_precision: ClassVar[bool] = True  # a small network gains nothing from it, and loses digits
+    mixed_precision: ClassVar[bool] = True  # on a GPU; a small network gains nothing from it, and loses digits
 
     def __init__(self, blueprint: dict[str, Any]) -> None:
         super().__init__()
@@ -61,8 +61,6 @@ class _OnScale(nn.Module):
 
     def forward(self, *arrays: Tensor) -> Tensor:
         output = self.network(**dict(zip(self.inputs, arrays, strict=True)))
-        if output.dtype == torch.bfloat16:  # under mixed precision
-            output = output.float()
         if self.scale is None or isinstance(self.network, Towers):
             return output
         low, high = self.scale

@@ -9,7 +9,6 @@ from baselines.hub import Checkpoint
 from baselines.vector_files import VectorFile
 from clinsim.data import Dataset
 from clinsim.timing.machine import usable_cores
-from clinsim.training.device import mixed_precision
 from distill.families import FAMILIES
 from distill.presets import TimingSettings
 from distill.study.ladder import Export, Predict, Quantize, ScorePairs, trained_behind
@@ -41,8 +40,6 @@ class Estimator:
     def __init__(self, dataset: Dataset, device: str) -> None:
         self._cpu = _flops_per_second("cpu")
         self._device = self._cpu if device == "cpu" else _flops_per_second(device)
-        with mixed_precision(device):
-            self._mixed = _flops_per_second(device)
         characters = sum(map(len, dataset.train.sentences())) / len(dataset.train)
         self._pair_tokens = min(characters / _CHARACTERS_PER_TOKEN + 3, 160)
 
@@ -65,12 +62,12 @@ class Estimator:
                 sentences = step.planned_sentences()
                 return 1 + 1000 * sentences * min(sentences, 50_000) / self._device
             case Train():
-                pace = self._mixed if FAMILIES[step.family].gains_from_gpu else self._cpu
+                pace = self._device if FAMILIES[step.family].gains_from_gpu else self._cpu
                 return 1 + self._training_flops(step) / pace
             case LabelShard(teacher=(teacher, *_)):
                 sentences, pairs = step.transfer.planned_size()
                 count = sentences / 2 if FAMILIES[teacher.family].two_towers else pairs
-                return 1 + count / step.shards * self._pair_flops(teacher) / self._mixed
+                return 1 + count / step.shards * self._pair_flops(teacher) / self._device
             case Predict() | ScorePairs():
                 count = len(step.dev) + len(step.test) if isinstance(step, Predict) else len(step.pairs)
                 share = 0.6 if isinstance(step.model, Quantize) else 1.0

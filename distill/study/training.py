@@ -18,7 +18,6 @@ from clinsim.files import replacing
 from clinsim.metrics import pearson
 from clinsim.progress import notice, track
 from clinsim.store import Store
-from clinsim.training.device import mixed_precision
 from clinsim.training.model import TorchModel
 from clinsim.training.scores import to_unit
 from distill.families import FAMILIES, load_trained
@@ -119,8 +118,7 @@ class LabelShard(Step):
             path = context.work / f"{start}-{start + saved_every}.npz"
             part = _saved_part(path)
             if part is None:
-                with mixed_precision(context.device):
-                    part = pipeline.outputs(texts[start : start + saved_every])[0]
+                part = pipeline.outputs(texts[start : start + saved_every])[0]
                 part = part if pipeline.cosine is None else part.astype(np.float16)
                 with replacing(path) as draft:
                     np.savez(draft, outputs=part)

@@ -9,7 +9,7 @@ from clinsim.data import sample_pairs
 from clinsim.errors import ClinsimError
 from clinsim.family import Fitting
 from clinsim.metrics import pearson
-from clinsim.training import device, loop
+from clinsim.training import loop
 from clinsim.training.device import choose_device
 from clinsim.training.schedule import Schedule
 
@@ -65,29 +65,6 @@ def test_training_learns_its_labels(fitting):
     settings = CrossEncoderSettings(dropout=0, schedule=Schedule(epochs=25, learning_rate=3e-3, batch_size=16))
     model = fit_cross_encoder(settings, dataclasses.replace(fitting, dev=fitting.train))
     assert pearson(fitting.train.scores, model.pipeline().score(fitting.train.texts).scores) > 0.9
-
-
-@pytest.mark.parametrize(("native", "trained_in"), [(True, torch.bfloat16), (False, torch.float32)])
-def test_only_training_uses_bfloat16_and_only_where_the_cpu_has_it(fitting, monkeypatch, native, trained_in):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
-    products = {True: set(), False: set()}
-
-    def record(module, _inputs, output):
-        if isinstance(module, torch.nn.Linear):
-            products[module.training].add(output.dtype)
-
-    with torch.nn.modules.module.register_module_forward_hook(record):
-        model = fit_cross_encoder(SETTINGS, fitting)
-    assert products == {True: {trained_in}, False: {torch.float32}}
-    assert {weights.dtype for weights in model.network.parameters()} == {torch.float32}
-    exact = model.pipeline().score(fitting.dev.texts).scores
-    with device.mixed_precision("cpu"):
-        assert model.pipeline().score(fitting.dev.texts).scores == pytest.approx(exact, abs=0.05)
-
-
-def test_a_pytorch_that_cannot_describe_the_cpu_trains_in_float(monkeypatch):
-    monkeypatch.delattr(torch.cpu, "get_capabilities")
-    assert not device.has_bfloat16("cpu")
 
 
 def test_small_data_gets_more_epochs_within_a_limit():
