@@ -8,8 +8,8 @@ import torch
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
-from baselines.hub import read_json
-from baselines.pretrained import load_encoder, load_featurizer
+from baselines.checkpoints.hub import read_json
+from baselines.checkpoints.pretrained import load_encoder, load_featurizer
 from clinsim.progress import track
 from clinsim.runtime.tokens import TOKENIZER_FILE, TokenFeaturizer, TokenSettings
 

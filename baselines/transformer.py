@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from baselines.hub import read_json
-from baselines.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
+from baselines.checkpoints.hub import read_json
+from baselines.checkpoints.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
 from baselines.settings import CrossEncoderSettings, TowersSettings
 from clinsim.family import Fitting, Graph
 from clinsim.training.model import Network, TorchModel, Towers

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
+from baselines.checkpoints.word_vectors import read_word_vectors
 from baselines.token_table import read_token_table
-from baselines.word_vectors import read_word_vectors
 from clinsim.runtime.tokens import TOKENIZER_FILE
 from clinsim.runtime.word_table import RARITY_FILE, VECTORS_FILE
 

@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from clinsim.metrics import pearson
-from clinsim.probes import summarize_probes
+from clinsim.evaluation.metrics import pearson
+from clinsim.evaluation.probes import summarize_probes
 from clinsim.progress import notice
 from clinsim.store import Store
 from clinsim.training.device import choose_device
 from distill import StudyConfig
-from distill.study.inputs import Inputs
-from distill.study.plan import plan_study
-from distill.study.run import check_study
-from distill.study.series import Series
-from distill.study.side_tests import PROBES
-from distill.study.step import Step, in_order, run_step
+from distill.study.entry import check_study
+from distill.study.planning.inputs import Inputs
+from distill.study.planning.plan import plan_study
+from distill.study.planning.series import Series
+from distill.study.planning.side_tests import PROBES
+from distill.study.steps.step import Step, in_order, run_step
 
 
 def variants(config: StudyConfig, student: str, also_teacher: str | None) -> dict[str, StudyConfig]:

@@ -16,10 +16,10 @@ import time
 from clinsim.store import Store
 from clinsim.timing.machine import describe_machine, pin
 from distill import StudyConfig
-from distill.study.run import check_study
-from distill.study.runner import Runner
-from distill.study.step import run_step
-from distill.study.vectors import MakeTokenTable, MakeWordTable
+from distill.study.entry import check_study
+from distill.study.running.runner import Runner
+from distill.study.steps.step import run_step
+from distill.study.steps.tables import MakeTokenTable, MakeWordTable
 
 
 def copy_word_table(runner: Runner, source: Store) -> None:

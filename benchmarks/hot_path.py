@@ -96,8 +96,8 @@ def parts_of(bundle: Path, pairs: Sequence[Pair]) -> tuple[dict[str, Workload], 
 
 
 def bert_workloads(hub_id: str, pairs: Sequence[Pair]) -> dict[str, Workload]:
-    from baselines.hub import locate
-    from baselines.pretrained import load_encoder, load_featurizer
+    from baselines.checkpoints.hub import locate
+    from baselines.checkpoints.pretrained import load_encoder, load_featurizer
     from baselines.settings import CrossEncoderSettings
     from baselines.transformer import CrossEncoder
     from clinsim.training.model import TorchModel

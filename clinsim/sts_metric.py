@@ -8,8 +8,8 @@ import evaluate
 import numpy as np
 
 from clinsim.errors import ClinsimError
-from clinsim.metrics import mean_metrics, measure
-from clinsim.significance import rank_sum_p, summarize_metrics
+from clinsim.evaluation.metrics import mean_metrics, measure
+from clinsim.evaluation.significance import rank_sum_p, summarize_metrics
 
 __all__ = ["StsMetric"]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from distill.config import StudyConfig
-    from distill.study.run import StudyOutcome, run_study
+    from distill.study.entry import StudyOutcome, run_study
 
 __all__ = ["StudyConfig", "StudyOutcome", "run_study"]
 
@@ -14,6 +14,6 @@ def __getattr__(name: str) -> object:
     # Imported on first use, because the light install has this package but not what a study needs.
     if name in __all__:
         return getattr(
-            importlib.import_module("distill.config" if name == "StudyConfig" else "distill.study.run"), name
+            importlib.import_module("distill.config" if name == "StudyConfig" else "distill.study.entry"), name
         )
     raise AttributeError(f"module 'distill' has no attribute {name!r}")

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
-from baselines.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
+from baselines.checkpoints.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
 from clinsim.data import ReadOptions, Scale, parse_scale
 from clinsim.errors import ClinsimError
 from distill.peers.catalog import PEERS

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from baselines.hub import locate
-from baselines.imported import Activation, import_cross_encoder
+from baselines.checkpoints.hub import locate
+from baselines.checkpoints.imported import Activation, import_cross_encoder
 from clinsim.data import Scale
 from clinsim.errors import ClinsimError
 from clinsim.files import megabytes

@@ -16,10 +16,10 @@ from clinsim.family import Fitting, Trained
 from clinsim.training.model import DESCRIPTION_FILE, TorchModel
 from distill.students.assistant import fit_assistant
 from distill.students.bilstm import BiLstm, fit_bilstm, untrained_bilstm
-from distill.students.lessons import Lessons
 from distill.students.static import Static, fit_static, untrained_static
 from distill.students.tinybert import fit_tinybert
 from distill.students.tower import PrunedTowers, fit_tower, untrained_tower
+from distill.teaching.lessons import Lessons
 
 Fit = Callable[[Any, Fitting, Lessons | None], Trained]
 

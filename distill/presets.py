@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from baselines.catalog import PAPER_BERTS
+from baselines.checkpoints.catalog import PAPER_BERTS
 from baselines.settings import BioSentVecSettings, CnnSettings, CrossEncoderSettings, ForestSettings, TowersSettings
 from clinsim.family import Settings
 from distill.students.settings import (

@@ -8,8 +8,8 @@ import numpy as np
 
 from clinsim.data import Pairs
 from clinsim.errors import ClinsimError
+from clinsim.evaluation.metrics import pearson, pearson_difference
 from clinsim.files import megabytes
-from clinsim.metrics import pearson, pearson_difference
 from clinsim.runtime import load
 from clinsim.timing.throughput import Workload, interleave, size_workload
 from export.bundle import writing_bundle

@@ -9,7 +9,7 @@ import onnx
 
 from clinsim.data import Pairs
 from clinsim.errors import ClinsimError
-from clinsim.metrics import pearson
+from clinsim.evaluation.metrics import pearson
 from clinsim.progress import notice
 from clinsim.runtime import load
 from clinsim.runtime.manifest import MODEL_FILE

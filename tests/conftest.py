@@ -78,8 +78,8 @@ def models(once):
 
 @pytest.fixture(scope="session")
 def checkpoints(models):
-    from baselines.catalog import CHECKPOINTS
-    from baselines.hub import fetched_folder
+    from baselines.checkpoints.catalog import CHECKPOINTS
+    from baselines.checkpoints.hub import fetched_folder
 
     return {name: fetched_folder(models, named.hub_id) for name, named in CHECKPOINTS.items()}
 

@@ -10,8 +10,8 @@ import transformers
 from safetensors.torch import save_file
 from tokenizers.implementations import BertWordPieceTokenizer
 
-from baselines.catalog import CHECKPOINTS
-from baselines.hub import fetched_folder
+from baselines.checkpoints.catalog import CHECKPOINTS
+from baselines.checkpoints.hub import fetched_folder
 from clinsim.data import sample_pairs
 
 SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from clinsim.files import replacing
 from clinsim.report.chart import plan_chart
+from clinsim.report.compression_tables import tables
 from clinsim.report.latex import to_latex
 from clinsim.report.markdown import to_markdown
 from clinsim.report.page import to_html
 from clinsim.report.print_figure import render_figures
 from clinsim.report.spreadsheet import to_csv
-from clinsim.report.tables import tables
 from clinsim.results import Results
 
 

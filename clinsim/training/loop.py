@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from clinsim.errors import ClinsimError
+from clinsim.evaluation.metrics import pearson
 from clinsim.family import Fitting
-from clinsim.metrics import pearson
 from clinsim.progress import notice, track
 from clinsim.training.model import TorchModel
 from clinsim.training.resume import PhaseState

@@ -4,7 +4,7 @@ import numpy as np
 
 from clinsim.data import Pairs, Scale
 from clinsim.data.scale import format_scale
-from clinsim.metrics import measure, pearson_interval
+from clinsim.evaluation.metrics import measure, pearson_interval
 from clinsim.progress import notice
 from clinsim.results import Interval, Record
 from clinsim.runtime import Scorer

@@ -82,17 +82,17 @@ def study(
     if (context.info_name == "fetch") != (to is not None):
         raise ClinsimError("`distill fetch` needs --to DIR, and only it takes that flag. A run writes to --out.")
     if to is not None:
-        from distill.study.fetch import fetch_study
+        from distill.study.planning.fetch import fetch_study
 
         fetch_study(study_config, to, context.obj)
         print(f"Carry {to} to the other machine, and add there: --models {to} --offline")
         return
 
-    from distill.study.run import check_study, run_checked
+    from distill.study.entry import check_study, run_checked
 
     inputs = check_study(study_config, context.obj)
     if dry_run:
-        from distill.study.runner import Runner
+        from distill.study.running.runner import Runner
 
         runner = Runner(study_config, inputs)
         runner.check_checkpoints()
@@ -127,7 +127,7 @@ def report(
 
     results = read_results(run)
     if retime and data and out:
-        from distill.study.retime import retime_run
+        from distill.study.measuring.retime import retime_run
 
         options = read_options(columns, scale, encoding, group_by, skip_bad_rows)
         retime_run(results, run, load_dataset(data, options, models=models, offline=offline), out)

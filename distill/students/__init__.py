@@ -1,1 +1,1 @@
-"""The students, and what they learn from."""
+"""The students: one module for each family, with its settings."""

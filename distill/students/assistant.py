@@ -5,9 +5,9 @@ from baselines.transformer import untrained_towers
 from clinsim.family import Fitting
 from clinsim.training.loop import train
 from clinsim.training.model import TorchModel
-from distill.students.lessons import Lessons
 from distill.students.settings import AssistantSettings
-from distill.students.teaching import score_phase
+from distill.teaching.lessons import Lessons
+from distill.teaching.score_matching import score_phase
 
 
 def fit_assistant(settings: AssistantSettings, fitting: Fitting, lessons: Lessons | None) -> TorchModel:

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from baselines.token_table import read_token_table
 from clinsim.family import Fitting
 from clinsim.training.model import TorchModel, Towers
-from distill.students.lessons import Lessons
 from distill.students.settings import BiLstmSettings
-from distill.students.teaching import teach_towers
+from distill.teaching.lessons import Lessons
+from distill.teaching.score_matching import teach_towers
 
 
 class BiLstm(Towers):

@@ -12,9 +12,9 @@ from clinsim.runtime.tokens import TokenFeaturizer
 from clinsim.training.loop import train
 from clinsim.training.model import Network, TorchModel, Towers
 from clinsim.training.scores import fit_to_gold
-from distill.students.lessons import Lessons, target_vectors, vector_phase
 from distill.students.settings import StaticSettings
-from distill.students.teaching import score_phase
+from distill.teaching.lessons import Lessons, target_vectors, vector_phase
+from distill.teaching.score_matching import score_phase
 
 # Each token has this many weights: the first for the sentence's mean, the rest for what it costs when unmatched.
 # With several, a missing "no" and a missing noun can count differently.

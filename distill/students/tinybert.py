@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from baselines.pretrained import load_encoder, load_featurizer
+from baselines.checkpoints.pretrained import load_encoder, load_featurizer
 from baselines.transformer import CrossEncoder, TransformerTowers
 from clinsim.errors import ClinsimError
 from clinsim.family import Fitting
 from clinsim.training.loop import train
 from clinsim.training.model import TorchModel
 from clinsim.training.scores import fit_to_gold
-from distill.students.layers import layer_phase
-from distill.students.lessons import Lessons, target_vectors
 from distill.students.settings import TinyBertSettings
-from distill.students.teaching import score_phase
+from distill.teaching.layer_matching import layer_phase
+from distill.teaching.lessons import Lessons, target_vectors
+from distill.teaching.score_matching import score_phase
 
 _HEAD_DROPOUT = 0.1
 

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from baselines.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
+from baselines.checkpoints.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
 from baselines.token_table import TokenTable, read_token_table
 from baselines.transformer import TransformerTowers
 from clinsim.errors import ClinsimError
 from clinsim.family import Fitting, Graph
 from clinsim.training.model import TorchModel
-from distill.students.lessons import Lessons
 from distill.students.settings import TowerSettings
-from distill.students.teaching import teach_towers
 from distill.students.tinybert import keep_layers
+from distill.teaching.lessons import Lessons
+from distill.teaching.score_matching import teach_towers
 
 _SENTENCES_WEIGHED = 512
 _BATCH = 32

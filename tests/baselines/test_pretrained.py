@@ -4,9 +4,9 @@ import shutil
 import pytest
 import torch
 
-from baselines.catalog import CHECKPOINTS
-from baselines.hub import from_folder
-from baselines.pretrained import load_encoder, load_featurizer
+from baselines.checkpoints.catalog import CHECKPOINTS
+from baselines.checkpoints.hub import from_folder
+from baselines.checkpoints.pretrained import load_encoder, load_featurizer
 from clinsim.errors import ClinsimError
 
 PAPER = ["clinicalbert", "biobert", "bluebert", "tinybert"]

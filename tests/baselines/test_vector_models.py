@@ -6,8 +6,8 @@ import pytest
 import clinsim
 from baselines.word_table import table_from_vectors
 from clinsim.data import Pairs, sample_pairs
+from clinsim.evaluation.metrics import pearson
 from clinsim.family import Fitting
-from clinsim.metrics import pearson
 from clinsim.runtime.entities import TermFinder, quantities
 from clinsim.runtime.manifest import Origin
 from clinsim.runtime.similarities import FEATURES, Sentence

@@ -7,8 +7,8 @@ from baselines.settings import CrossEncoderSettings
 from baselines.transformer import fit_cross_encoder
 from clinsim.data import sample_pairs
 from clinsim.errors import ClinsimError
+from clinsim.evaluation.metrics import pearson
 from clinsim.family import Fitting
-from clinsim.metrics import pearson
 from clinsim.training import loop
 from clinsim.training.device import choose_device
 from clinsim.training.schedule import Schedule

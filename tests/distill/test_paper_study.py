@@ -13,11 +13,11 @@ import yaml
 import clinsim
 from clinsim import ClinsimError
 from clinsim.data import sample_pairs
-from clinsim.probes import load_probes
+from clinsim.evaluation.probes import load_probes
 from clinsim.results import read_results
 from distill.config import StudyConfig
-from distill.study.plan import plan_study
-from distill.study.run import check_study, run_study
+from distill.study.entry import check_study, run_study
+from distill.study.planning.plan import plan_study
 from tests.vector_lookalikes import sample_words, write_glove_zip, write_sent2vec
 
 CONFIGS = Path(__file__).parents[2] / "configs"

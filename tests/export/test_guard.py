@@ -5,7 +5,7 @@ import pytest
 
 import clinsim
 from clinsim.data import sample_pairs
-from clinsim.metrics import pearson
+from clinsim.evaluation.metrics import pearson
 from export import guard
 from export.compare import quantize_and_compare
 from export.int8 import matrix_products

@@ -17,8 +17,8 @@ from unittest.mock import patch
 import yaml
 
 import clinsim
-from baselines.catalog import CHECKPOINTS
-from baselines.hub import fetched_folder
+from baselines.checkpoints.catalog import CHECKPOINTS
+from baselines.checkpoints.hub import fetched_folder
 from clinsim.data import sample_pairs
 from distill import StudyConfig, run_study
 from distill.config import settings_of

@@ -17,10 +17,10 @@ from clinsim.store import STORE_FORMAT, Store
 from distill import StudyConfig
 from distill.config import CONFIG_FORMAT
 from distill.families import load_trained
-from distill.study.folder import read_predictions
-from distill.study.plan import plan_study
-from distill.study.run import check_study
-from distill.study.step import is_done
+from distill.study.entry import check_study
+from distill.study.measuring.run_folder import read_predictions
+from distill.study.planning.plan import plan_study
+from distill.study.steps.step import is_done
 
 SAMPLES = Path(__file__).parent
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from clinsim.evaluation.significance import compare_models, summarize, summarize_metrics
 from clinsim.results import Band, Change, DataSummary, Failure, Machine, Metrics, Miss, Point, Results, Role, Variant
-from clinsim.significance import compare_models, summarize, summarize_metrics
 
 BERT = "bert-base-cased (stand-in for ClinicalBERT)"
 TINY = "4 layers of all-MiniLM-L6-v2 (stand-in for TinyBERT)"

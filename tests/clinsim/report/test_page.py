@@ -10,8 +10,8 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 from clinsim.report import recommendation
 from clinsim.report.chart import plan_chart
+from clinsim.report.compression_tables import tables
 from clinsim.report.page import to_html
-from clinsim.report.tables import tables
 from clinsim.results import Results
 from tests.clinsim.report import studies
 from tests.clinsim.report.boxes import Box, clipped, covering, overlapping

@@ -6,9 +6,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from clinsim.report import formatting, latex, markdown
+from clinsim.report.compression_tables import tables
 from clinsim.report.spreadsheet import to_csv
 from clinsim.report.table import Table
-from clinsim.report.tables import tables
 from clinsim.results import Change, Results
 from tests.clinsim.report import studies
 from tests.clinsim.report.studies import AWKWARD, BERT, TINY

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models
 
-from baselines.pretrained import load_featurizer
+from baselines.checkpoints.pretrained import load_featurizer
 from clinsim.data import sample_pairs
 from clinsim.runtime.plain_text import PlainText
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from baselines.pretrained import load_featurizer
+from baselines.checkpoints.pretrained import load_featurizer
 from baselines.token_table import read_token_table, write_token_table
 from baselines.transformer import sentence_encoder
 from clinsim.data import sample_pairs

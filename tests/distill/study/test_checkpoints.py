@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from baselines.catalog import CHECKPOINTS, MINILM
-from baselines.hub import fetched_folder, from_folder
+from baselines.checkpoints.catalog import CHECKPOINTS, MINILM
+from baselines.checkpoints.hub import fetched_folder, from_folder
 from clinsim import ClinsimError
 from distill import StudyConfig
-from distill.study.plan import plan_study
-from distill.study.run import check_study
+from distill.study.entry import check_study
+from distill.study.planning.plan import plan_study
 from tests.mock_hub import serving
 
 

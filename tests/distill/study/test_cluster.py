@@ -13,11 +13,11 @@ import psutil
 import pytest
 
 from distill import StudyConfig
-from distill.study.needs import Needs, needs_of
-from distill.study.outlook import Outlook
-from distill.study.plan import plan_study
-from distill.study.ray_start import private_cluster_variables
-from distill.study.run import check_study
+from distill.study.entry import check_study
+from distill.study.planning.plan import plan_study
+from distill.study.running.forecast import Outlook
+from distill.study.running.needs import Needs, needs_of
+from distill.study.running.ray_start import private_cluster_variables
 from tests.distill.study.test_faults import finished
 
 TESTS = Path(__file__).parents[2]
@@ -111,7 +111,7 @@ def test_only_steps_that_gain_from_a_gpu_ask_for_one(steps):
 
 
 def test_a_request_is_held_to_what_one_node_has():
-    from distill.study.cluster import resources
+    from distill.study.running.cluster import resources
 
     nodes = [{"Resources": {"CPU": 2.0, "memory": 8e9}}, {"Resources": {"CPU": 8.0, "GPU": 1.0, "memory": 4e9}}]
     needs = Needs(cpus=4, memory_bytes=6 * 10**9, gpu=True)
@@ -140,7 +140,7 @@ def test_without_the_extra_a_study_is_planned_and_only_the_flag_is_refused(cross
 
 def test_one_program_can_start_a_local_cluster_twice(distill, tmp_path):
     (tmp_path / "twice.py").write_text("""
-from distill.study.ray_start import connected
+from distill.study.running.ray_start import connected
 for number in (1, 2):
     with connected("local"):
         import ray

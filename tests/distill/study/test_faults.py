@@ -15,7 +15,7 @@ import pytest
 from clinsim.data import load_dataset
 from clinsim.store import Store
 from distill import StudyConfig, run_study
-from distill.study import training
+from distill.study.steps import training
 from tests.conftest import TINY_SETTINGS
 
 

@@ -12,7 +12,7 @@ from clinsim.results import read_results
 from distill import StudyConfig, run_study
 from distill.peers.catalog import PEERS
 from distill.peers.process import PeerProcess
-from distill.study.run import check_study
+from distill.study.entry import check_study
 
 PYTHON = os.environ.get("CLINSIM_PEER_PYTHON")
 

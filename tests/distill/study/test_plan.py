@@ -6,8 +6,8 @@ import pytest
 
 from clinsim import ClinsimError
 from distill import StudyConfig, run_study
-from distill.study.plan import plan_study
-from distill.study.run import check_study
+from distill.study.entry import check_study
+from distill.study.planning.plan import plan_study
 from tests.conftest import TINY_SETTINGS
 
 

@@ -6,7 +6,7 @@ import pytest
 from clinsim import ClinsimError
 from clinsim.data import load_dataset
 from clinsim.results import read_results
-from distill.study.retime import retime_run
+from distill.study.measuring.retime import retime_run
 
 
 @pytest.fixture

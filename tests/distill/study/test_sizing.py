@@ -2,9 +2,9 @@ import pytest
 
 from distill import StudyConfig
 from distill.students.settings import BiLstmSettings
-from distill.study import sizing
-from distill.study.run import check_study
-from distill.study.runner import Runner
+from distill.study.entry import check_study
+from distill.study.running.runner import Runner
+from distill.study.steps import sizing
 
 
 def fitted(tiny, **changes):

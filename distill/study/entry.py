@@ -1,0 +1,57 @@
+"""The entry to a study. Faults are found here, in seconds; the heavy libraries load only once there are none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from clinsim.progress import notice
+from clinsim.store import Store
+from distill.config import StudyConfig
+from distill.study.planning.destination import check_out, out_folder
+from distill.study.planning.inputs import Inputs, collecting, gather_inputs
+from distill.study.running.ray_start import require_ray
+
+
+@dataclass(frozen=True)
+class StudyOutcome:
+    folder: Path  # holds results.json and the report
+    recommended: Path | None  # the bundle to deploy, if any fits
+    failures: tuple[str, ...]  # a line for each model that failed
+
+
+def run_study(config: StudyConfig) -> StudyOutcome:
+    """Does what `distill run` does. A model that fails is listed in the outcome; bad input raises ClinsimError."""
+    return run_checked(config, check_study(config))
+
+
+def check_study(config: StudyConfig, command: Sequence[str] | None = None) -> Inputs:
+    faults: list[str] = []
+    with collecting(faults):
+        check_out(out_folder(config))
+    with collecting(faults):
+        Store()
+    if config.ray:
+        with collecting(faults):
+            require_ray()
+    inputs = gather_inputs(config, command, faults)
+    data = inputs.dataset
+    rows = ", ".join(f"{len(pairs):,} {name}" for name, pairs in data.splits.items())
+    notice(f"Data: {data.name}, on a scale of {data.scale[0]:g} to {data.scale[1]:g}: {rows} pairs.")
+    if data.model_labelled:
+        notice("These pairs are model-written and model-labelled: they show the method, not real accuracy.")
+    for warning in (*data.warnings, *inputs.side_tests.warnings):
+        notice(f"Warning: {warning}")
+    for start in inputs.starts.values():
+        if start.stand_in:
+            notice(f"Stand-in: {start.label}")
+    return inputs
+
+
+def run_checked(config: StudyConfig, inputs: Inputs) -> StudyOutcome:
+    from distill.study.running.runner import Runner
+
+    out = out_folder(config)
+    results = Runner(config, inputs.downloaded()).run(out)
+    bundle = results.point(results.recommended).bundle if results.recommended else None
+    failures = tuple(f"{failure.model}: {failure.reason}" for failure in results.failures)
+    return StudyOutcome(out, out / bundle if bundle else None, failures)

@@ -1,0 +1,1 @@
+"""From finished steps to timings, the verdict and the run folder."""

@@ -1,0 +1,117 @@
+"""Times a finished run's bundles on this machine and chooses again. It needs neither the store nor a checkpoint."""
+
+import datetime
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import clinsim
+from clinsim.data import Dataset
+from clinsim.errors import ClinsimError
+from clinsim.evaluation.metrics import pearson
+from clinsim.evaluation.significance import compare_models
+from clinsim.progress import notice, track
+from clinsim.results import Point, Results
+from clinsim.timing.machine import describe_machine, usable_cores
+from distill.presets import preset
+from distill.study.measuring.ensemble import summed_costs
+from distill.study.measuring.points import Measured, Scores, choose_bundle, compared_points
+from distill.study.measuring.run_folder import read_predictions, write_run
+from distill.study.measuring.timing_process import TimedPoint, TimingJob, time_points
+from distill.study.planning.destination import check_out
+
+_DRIFT = 0.005  # of dev Pearson
+
+
+def retime_run(results: Results, run: Path, dataset: Dataset, out: Path) -> None:
+    folders = _check(results, run, dataset, out)
+    test = read_predictions(results, run)
+    dev = {
+        name: clinsim.load(folders[name], usable_cores()).score(dataset.dev.texts)
+        for name in track(list(folders), "scoring dev")
+    }
+    points = _timed_here(results, folders, dev, dataset)
+    for point in results.points:
+        if point.members and points.keys() >= set(point.members):
+            points[point.id] = point.model_copy(update=summed_costs([points[name] for name in point.members]))
+    measured = [
+        Measured(
+            point.model_copy(update={"parent": point.parent if point.parent in points else None}),
+            # Only the bundle's own seed is here to score dev, and only its row is read.
+            Scores(np.tile(dev.get(name, np.empty(0)), (len(point.seeds), 1)), test[name]),
+            truncated=0,
+            bundle_source=folders.get(name),
+        )
+        for name, point in points.items()
+    ]
+    recommended, best_fitting = choose_bundle(measured, dataset, results.candidates)
+    compared = compared_points(measured, dataset)
+    retimed = {
+        "version": clinsim.__version__,
+        "created": datetime.date.today().isoformat(),
+        "machine": describe_machine(),
+        "recommended": recommended,
+        "best_fitting": best_fitting,
+        "points": compared,
+        "comparisons": compare_models(compared),
+        "notes": [*results.notes, *_notes(results, dev, dataset)],
+    }
+    write_run(results.model_copy(update=retimed), measured, out)
+
+
+def _check(results: Results, run: Path, dataset: Dataset, out: Path) -> dict[str, Path]:
+    """The folder of each bundle."""
+    if out.resolve() == run.resolve():
+        raise ClinsimError("--out is the run's own folder, whose timings would be lost. Name a new one.")
+    check_out(out)
+    if dataset.fingerprint != results.data.fingerprint:
+        raise ClinsimError(
+            f"{dataset.name} is not the data of this run, {results.data.name}. Give the same --data, and any "
+            "--columns, --scale, --group-by or --skip-bad-rows that the run had."
+        )
+    folders = {point.id: (run / point.bundle).absolute() for point in results.points if point.bundle}
+    if any(
+        Path(point.bundle).parts[:-1] != ("bundles",) or ".." in Path(point.bundle).parts
+        for point in results.points
+        if point.bundle
+    ):
+        raise ClinsimError(f"{run / 'results.json'} names a bundle outside its bundles folder. Copy the run again.")
+    if not folders:
+        raise ClinsimError(f"{run} made no bundles, so there is nothing to time. Its report says what failed.")
+    if missing := [name for name, folder in folders.items() if not folder.is_dir()]:
+        raise ClinsimError(f"{run} lacks the bundles {', '.join(missing)}. Copy the whole run folder to this machine.")
+    return folders
+
+
+def _timed_here(
+    results: Results, folders: dict[str, Path], dev: dict[str, np.ndarray], dataset: Dataset
+) -> dict[str, Point]:
+    points = [results.point(name) for name in folders]
+    timed = [
+        TimedPoint(
+            id=one.id, series=one.series, variant=one.variant, folder=folders[one.id], dev_scores=dev[one.id].tolist()
+        )
+        for one in points
+    ]
+    settings = preset("timing", results.effort)
+    job = TimingJob.of(timed, dataset.test.texts, dataset.dev, results.budget_ms, results.candidates, settings)
+    notice(f"Timing {len(timed)} bundles on one core; keep the machine idle.")
+    with tempfile.TemporaryDirectory() as scratch:
+        speeds = time_points(job, describe_machine(), Path(scratch, "speeds.json")).points
+    return {
+        one.id: one.model_copy(update=speeds[one.id].fields(results.budget_ms, len(dataset.test))) for one in points
+    }
+
+
+def _notes(results: Results, dev: dict[str, np.ndarray], dataset: Dataset) -> list[str]:
+    notes = [
+        f"The bundles of a run made on {results.created} were timed again on this machine. Accuracy is that run's. "
+        "Its PyTorch rungs are left out, since one report never mixes machines."
+    ]
+    for name, scores in dev.items():
+        here, there = pearson(dataset.dev.scores or (), scores) or 0.0, results.point(name).bundle_dev.pearson or 0.0
+        if abs(here - there) > _DRIFT:
+            notes.append(f"{name} scores differently on this CPU: its dev Pearson is {here:.3f}, and was {there:.3f}.")
+            notice(f"Warning: {notes[-1]}")
+    return notes

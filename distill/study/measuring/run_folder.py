@@ -1,0 +1,105 @@
+"""The run folder: report, results, predictions and copies of the bundles. It needs nothing else to be read."""
+
+import csv
+import fcntl
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from clinsim.errors import ClinsimError
+from clinsim.files import flush
+from clinsim.results import Point, Results
+from clinsim.runtime.card import write_card
+from clinsim.runtime.manifest import read_manifest
+from distill.study.measuring.points import Measured
+from distill.study.planning.destination import RUN_MARKER, check_out
+
+_DRAFT = ".draft"
+
+
+def write_run(results: Results, measured: Sequence[Measured], out: Path) -> None:
+    """Builds everything aside, then swaps it in with `results.json` last. Files that the user added are left alone."""
+    from clinsim.report import write_report
+
+    check_out(out)
+    out.mkdir(parents=True, exist_ok=True)
+    with (out / RUN_MARKER).open("a") as marker:
+        fcntl.flock(marker, fcntl.LOCK_EX)  # two runs may have the same --out
+        draft = out / _DRAFT
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            (draft / "bundles").mkdir(parents=True)
+            for one in measured:
+                if one.point.bundle and one.bundle_source:
+                    folder = Path(shutil.copytree(one.bundle_source, draft / one.point.bundle))
+                    write_card(folder, read_manifest(folder), _card_figures(one.point, results))
+            _write_predictions(measured, draft / "predictions.csv")
+            write_report(results, draft)
+            (draft / "results.json").write_text(results.model_dump_json(indent=1) + "\n", encoding="utf-8")
+            flush(draft)
+            _swap_in(draft, out)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _swap_in(draft: Path, out: Path) -> None:
+    (out / "results.json").unlink(missing_ok=True)
+    marker = out / RUN_MARKER
+    written = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
+    earlier = marker.read_text().splitlines()
+    marker.write_text("".join(f"{name}\n" for name in sorted({*earlier, *written})))
+    for name in set(earlier) - set(written):
+        if (out / name).resolve().is_relative_to(out.resolve()):
+            (out / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                (out / name).parent.rmdir()
+    for name in sorted(written, key=lambda name: name == "results.json"):
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).replace(out / name)
+    marker.write_text("".join(f"{name}\n" for name in written))
+
+
+def _write_predictions(measured: Sequence[Measured], path: Path) -> None:
+    columns = {
+        f"{one.point.id}@{seed}": scores
+        for one in measured
+        for seed, scores in zip(one.point.seeds, one.scores.test, strict=True)
+    }
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows([f"{score:.7g}" for score in row] for row in zip(*columns.values(), strict=True))
+
+
+def read_predictions(results: Results, run: Path) -> dict[str, np.ndarray]:
+    """Each point's test scores, a row for each seed."""
+    path = run / "predictions.csv"
+    try:
+        rows = list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+        if len(rows) == results.data.rows["test"]:
+            return {
+                point.id: np.array([[float(row[f"{point.id}@{seed}"]) for row in rows] for seed in point.seeds])
+                for point in results.points
+            }
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        pass
+    raise ClinsimError(f"{path} is missing or damaged. Copy the whole run folder again.")
+
+
+def _card_figures(point: Point, results: Results) -> dict[str, str]:
+    figures = {
+        f"Pearson on {split} ({results.data.rows[split]:,} pairs)": f"{metrics.pearson:.3f}"
+        for split, metrics in (("dev", point.bundle_dev), ("test", point.bundle_test))
+        if metrics.pearson is not None
+    }
+    figures["Mean squared error on test"] = f"{point.bundle_test.mse:.3f}"
+    for probed in point.probes:
+        if probed.split == "test":
+            figures[f"Model-written probes ranked wrongly: {probed.kind}"] = f"{probed.bundle_wrong} of {probed.count}"
+    figures[f"Pairs scored in {results.budget_ms:g} ms"] = f"{point.pairs_in_budget:,.1f}"
+    if point.rerank_in_budget is not None:
+        figures[f"Candidates reranked in {results.budget_ms:g} ms (p95)"] = f"{point.rerank_in_budget:,}"
+    return figures | {"Timed on": f"one core of {results.machine.cpu}"}

@@ -1,0 +1,192 @@
+"""Runs a plan's steps, here or on Ray, then times what they made and writes the run folder."""
+
+import datetime
+import time
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+
+import torch
+
+import clinsim
+from baselines.checkpoints.hub import Checkpoint
+from baselines.checkpoints.pretrained import load_encoder, load_featurizer
+from baselines.checkpoints.vector_files import VectorFile
+from clinsim.errors import ClinsimError
+from clinsim.evaluation.significance import compare_models
+from clinsim.progress import duration, notice
+from clinsim.results import DataSummary, Failure, Results
+from clinsim.store import Store
+from clinsim.timing.machine import describe_machine
+from clinsim.training.device import choose_device
+from distill.config import StudyConfig, baselines_of, raise_together, settings_of
+from distill.study.measuring.ensemble import measure_ensemble
+from distill.study.measuring.points import Measured, choose_bundle, compared_points, measure_rungs
+from distill.study.measuring.run_folder import write_run
+from distill.study.measuring.timed_rungs import finished_rungs, timing_step
+from distill.study.planning.inputs import Inputs, collecting
+from distill.study.planning.plan import plan_study
+from distill.study.running.attempt import Setback, attempt
+from distill.study.running.estimate import Estimator
+from distill.study.running.forecast import Outlook
+from distill.study.running.ray_start import connected
+from distill.study.steps.step import Step, StepError, in_order, is_done, run_step
+
+Endings = Generator[tuple[Step, Setback | None], None, None]
+
+
+class Runner:
+    def __init__(self, config: StudyConfig, inputs: Inputs) -> None:
+        self.config, self.inputs, self.store = config, inputs, Store()
+        # On a cluster, the GPUs need not be on this machine.
+        self.device = choose_device("auto" if config.ray and config.device == "cuda" else config.device)
+        self._estimator = Estimator(inputs.dataset, self.device)
+        self._make_plan()
+
+    def _make_plan(self) -> None:
+        config, store = self.config, self.store
+        self.plan = plan_study(config, self.inputs, lambda step: step.chosen(store) if is_done(step, store) else None)
+        self.steps, self.notes = in_order([*self.plan.unfitted, *self.plan.steps]), list(self.plan.notes)
+        self.pending = [step for step in self.steps if not is_done(step, store)]
+        timed = not self.pending and is_done(
+            timing_step(finished_rungs(self.plan, (), store), self.inputs.dataset, config), store
+        )
+        timing = self._estimator.timing_seconds(self.plan.series, settings_of(config, "timing"), config.budget_ms)
+        seconds = {step.key: self._estimator.seconds(step) for step in self.pending}
+        self.outlook = Outlook(self.steps, seconds, 0.0 if timed else timing, torch.get_num_threads())
+
+    def fit_shapes(self) -> None:
+        """On this machine and before all else, since the rest of the plan depends on what they choose."""
+        for step in in_order(self.plan.unfitted):
+            if not is_done(step, self.store):
+                notice(f"[first] {step.title}")
+                if setback := attempt(step, self.store, "cpu"):
+                    raise ClinsimError(f"{step.title} failed: {setback.failure} Or give its shape in the settings.")
+        if self.plan.unfitted:
+            self._make_plan()
+
+    def check_checkpoints(self) -> None:
+        """Loads each checkpoint that is still needed, so that the last model's fault shows before the first trains."""
+        needed = {
+            value.folder for step in self.pending for value in vars(step).values() if isinstance(value, Checkpoint)
+        }
+        faults: list[str] = []
+        # Vector files were checked when they were found.
+        starts = [start for start in self.inputs.starts.values() if not isinstance(start.checkpoint, VectorFile)]
+        for start in {start.checkpoint.folder: start for start in starts}.values():
+            if start.checkpoint.folder in needed and not start.checkpoint.pending:
+                with collecting(faults):
+                    load_featurizer(start.checkpoint.folder, max_length=128)
+                    load_encoder(start.checkpoint.folder)
+        raise_together(faults)
+
+    def run(self, out: Path) -> Results:
+        self.check_checkpoints()
+        self.store.create()
+        self.fit_shapes()
+        for series in self.plan.series:
+            notice(f"Plan: {series.role} {series.name}, {len(series.seeds)} seed(s): {' > '.join(series.rungs)}")
+        notice(self.outlook.summary())
+        setbacks = self.run_steps()
+        self.notes += [note for step in self.steps if (note := setbacks.get(step.key, Setback()).note)]
+        measured = self._measure(setbacks)
+        if "ensemble" in baselines_of(self.config):
+            ensemble, notes = measure_ensemble(measured, self.inputs, self.config.show_text)
+            measured += ensemble
+            self.notes += notes
+        results = self._results(measured, setbacks)
+        write_run(results, measured, out)
+        return results
+
+    def run_steps(self) -> dict[str, Setback]:
+        """Everything but timing. Gives, by key, why each step without a result has none."""
+        setbacks: dict[str, Setback] = {}
+        on_ray = self.config.ray and self.pending
+        with closing(self._on_ray(self.config.ray or "") if on_ray else self._in_turn(setbacks)) as endings:
+            last = time.monotonic()
+            for step, setback in endings:
+                self.outlook.settle(step, None if setback else time.monotonic() - last)
+                last = time.monotonic()
+                if setback:
+                    setbacks[step.key] = setback
+                    if setback.failure:
+                        notice(f"  failed: {setback.failure}")
+        return setbacks
+
+    def _in_turn(self, setbacks: Mapping[str, Setback]) -> Endings:
+        for place, step in enumerate(self.steps, start=1):
+            if any(needed.key in setbacks for needed in step.inputs):
+                yield step, Setback()
+            elif is_done(step, self.store):
+                self.outlook.settle(step, None)
+            else:
+                self._announce(place, step.title)
+                yield step, attempt(step, self.store, self.device)
+
+    def _on_ray(self, address: str) -> Endings:
+        # A finished step goes too if an input of its own does: that input may come out differently.
+        stale = {step.key for step in self.pending}
+        for step in self.steps:
+            if any(needed.key in stale for needed in step.inputs):
+                stale.add(step.key)
+        with connected(address):
+            from distill.study.running.cluster import run_on_cluster
+
+            todo = [step for step in self.steps if step.key in stale]
+            with closing(run_on_cluster(todo, self.store, self.config.device)) as endings:
+                for place, (step, setback) in enumerate(endings, start=len(self.steps) - len(todo) + 1):
+                    if setback != Setback():
+                        self._announce(place, f"Ended: {step.title}")
+                    yield step, setback
+
+    def _announce(self, place: int, what: str) -> None:
+        notice(f"[{place}/{len(self.steps) + 1}] {what} (about {duration(self.outlook.seconds_left())} left in all)")
+
+    def _measure(self, setbacks: Mapping[str, Setback]) -> list[Measured]:
+        rungs = finished_rungs(self.plan, setbacks, self.store)
+        if not rungs:
+            return []
+        timing = timing_step(rungs, self.inputs.dataset, self.config)
+        if not is_done(timing, self.store):
+            notice(f"[last] {timing.title} (keep the machine idle)")
+            try:
+                run_step(timing, self.store, "cpu")
+            except StepError as error:
+                raise ClinsimError(f"{error} The trained models are kept in the store.") from error
+        return measure_rungs(rungs, timing.speeds(self.store), self.inputs, self.config, self.store)
+
+    def _failures(self, setbacks: Mapping[str, Setback]) -> Iterator[Failure]:
+        for series in self.plan.series:
+            for step in series.steps:
+                if reason := setbacks.get(step.key, Setback()).failure:
+                    yield Failure(model=series.name, step=step.title, reason=reason)
+
+    def _results(self, measured: list[Measured], setbacks: dict[str, Setback]) -> Results:
+        dataset, config = self.inputs.dataset, self.config
+        recommended, best_fitting = choose_bundle(measured, dataset, config.candidates)
+        truncated = {one.point.label: one.truncated for one in measured if one.truncated}
+        points = compared_points(measured, dataset, self.inputs.side_tests.probes)
+        return Results(
+            version=clinsim.__version__,
+            created=datetime.date.today().isoformat(),
+            effort=config.effort,
+            budget_ms=config.budget_ms,
+            candidates=config.candidates,
+            machine=describe_machine(),
+            data=DataSummary(
+                name=dataset.name,
+                scale=dataset.scale,
+                rows={name: len(pairs) for name, pairs in dataset.splits.items()},
+                fingerprint=dataset.fingerprint,
+                model_labelled=dataset.model_labelled,
+                clinical_sts=dataset.clinical_sts,
+                grouped=dataset.test.groups is not None,
+                warnings=[*dataset.warnings, *self.inputs.side_tests.warnings],
+            ),
+            recommended=recommended,
+            best_fitting=best_fitting,
+            points=points,
+            comparisons=compare_models(points),
+            failures=list(self._failures(setbacks)),
+            notes=[*self.notes, *(f"{label} truncated {count} test pairs." for label, count in truncated.items())],
+        )

@@ -1,0 +1,97 @@
+"""The step that fits a student to the budget: its untrained shapes are timed, and the largest that fits is trained."""
+
+import json
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from baselines.checkpoints.hub import Checkpoint
+from clinsim.data import Pairs, Scale
+from clinsim.family import Fitting
+from clinsim.progress import notice
+from clinsim.results import Machine
+from clinsim.runtime import Scorer, load
+from clinsim.runtime.manifest import Origin
+from clinsim.store import Store
+from clinsim.timing.capacity import rerank_p95_ms
+from clinsim.timing.throughput import spread_sample
+from distill.families import FAMILIES
+from distill.students.settings import StudentSettings
+from distill.study.steps.ladder import quantize_family
+from distill.study.steps.step import Context, Step
+from export.fp32 import export_bundle
+
+_FILE = "shape.json"
+_HEADROOM = 0.85  # of the budget: the final timing reads other sentences, at another moment
+_TRIAL_PAIRS = 32
+_HOPELESS = 5  # budgets; a shape this slow in a short trial is not worth the full one
+
+Shape = dict[str, int]
+
+
+def shapes_within(settings: StudentSettings) -> list[Shape]:
+    """The family's grid, from the shape of these settings down."""
+    shapes = list(settings.shapes)
+    own = {name: getattr(settings, name) for name in shapes[0]}
+    return shapes[shapes.index(own) :]
+
+
+@dataclass(frozen=True, eq=False)
+class FitShape(Step):
+    """Stored for each machine, so that a resumed run chooses the same."""
+
+    kind = "fit-shape"
+    alone = True
+
+    family: str
+    settings: StudentSettings
+    start: Checkpoint | Step
+    train: Pairs
+    scale: Scale
+    budget_ms: float
+    candidates: int
+    machine: Machine
+    host: str
+    table: Step | None = None
+
+    def run(self, context: Context) -> None:
+        for shape in shapes_within(self.settings):
+            fits = any(self._fits(load(bundle)) for bundle in self._bundles(shape, context))
+            notice(f"  {describe(shape)}: {'fits' if fits else 'too slow'}")
+            if fits:
+                break
+        (context.out / _FILE).write_text(json.dumps({"shape": shape, "fits": fits}))
+
+    def chosen(self, store: Store) -> tuple[Shape, bool]:
+        """The shape, and whether it fits: where none does, it is the smallest."""
+        content = json.loads((store.folder(self.key) / _FILE).read_bytes())
+        return content["shape"], content["fits"]
+
+    def _bundles(self, shape: Shape, context: Context) -> tuple[Path, Path]:
+        start = context.folder(self.start) if isinstance(self.start, Step) else self.start.path
+        untrained = FAMILIES[self.family].untrained
+        assert untrained is not None
+        table = context.folder(self.table) if self.table else None
+        fitting = Fitting(self.train, self.train, self.scale, 0, context.work, "cpu", start, table)
+        int8, floats = context.work / "int8", context.work / "onnx"
+        for folder in (int8, floats):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+        model = untrained(self.settings.model_copy(update=shape), fitting)
+        export_bundle(model, Origin(label=describe(shape), family=self.family), floats)
+        quantize_family(self.family, self.train, floats, int8)
+        return int8, floats
+
+    def _fits(self, scorer: Scorer) -> bool:
+        trial = spread_sample(self.train.texts, _TRIAL_PAIRS)
+        scorer.score_counted(trial)
+        started = time.perf_counter()
+        scorer.score_counted(trial)
+        if (time.perf_counter() - started) * 1000 / len(trial) * self.candidates > _HOPELESS * self.budget_ms:
+            return False
+        return rerank_p95_ms(scorer, self.train.texts, self.candidates) <= _HEADROOM * self.budget_ms
+
+
+def describe(shape: Shape) -> str:
+    return ", ".join(f"{name} {size}" for name, size in shape.items())

@@ -1,0 +1,148 @@
+"""TinyBERT's first phase (Jiao et al. 2020): matching the teacher's embeddings, hidden states and attention."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from clinsim.data import Pair
+from clinsim.progress import notice
+from clinsim.runtime.tokens import TokenFeaturizer
+from clinsim.training.loop import Phase
+from clinsim.training.model import TorchModel
+from distill.students.settings import TinyBertSettings
+from distill.teaching.lessons import vector_gaps
+from distill.teaching.token_alignment import align, averaging_matrices
+
+_QUERY_NAMES, _KEY_NAMES = ("query", "q_lin", "q"), ("key", "k_lin", "k")  # BERT, DistilBERT, MPNet
+
+# The layer losses are sums over layers and would drown the one output that a two-tower student is judged by.
+_VECTOR_WEIGHT = 40.0
+
+_TEXTS_TO_FIT_PROJECTIONS = 192
+_RIDGE = 0.01  # of the mean square of a student's state
+
+
+@dataclass(frozen=True)
+class Layers:
+    states: Sequence[Tensor]  # embeddings, then each layer's output: [batch, tokens, width]
+    attention: Sequence[Tensor]  # each layer's scores: [batch, heads, tokens, tokens]; empty if they cannot be read
+
+
+def read_layers(encoder: Any, feeds: dict[str, Tensor]) -> Layers:
+    """Attention is rebuilt from queries and keys, because the model's own is after softmax and dropout."""
+    queries: list[Tensor] = []
+    keys: list[Tensor] = []
+    hooks = [
+        module.register_forward_hook(lambda _module, _input, output, seen=seen: seen.append(output))
+        for names, seen in ((_QUERY_NAMES, queries), (_KEY_NAMES, keys))
+        for module in _modules_named(encoder, names)
+    ]
+    try:
+        states = encoder(**feeds, output_hidden_states=True).hidden_states
+    finally:
+        for hook in hooks:
+            hook.remove()
+    heads = encoder.config.num_attention_heads
+    attention = []
+    for query, key in zip(queries, keys, strict=True):
+        query, key = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (query, key))
+        attention.append(query @ key.transpose(-1, -2) / query.shape[-1] ** 0.5)
+    return Layers(states, attention)
+
+
+def _modules_named(encoder: nn.Module, names: Sequence[str]) -> list[nn.Module]:
+    return [module for name, module in encoder.named_modules() if name.rpartition(".")[2] in names]
+
+
+def teacher_layers(student_depth: int, teacher_depth: int) -> list[int]:
+    """The teacher's layer, from 1, for each of the student's: 3, 6, 9, 12 for four against twelve."""
+    return [max(1, layer * teacher_depth // student_depth) for layer in range(1, student_depth + 1)]
+
+
+def layer_loss(student: Layers, teacher: Layers, ours: Tensor, theirs: Tensor, project: nn.ModuleList) -> Tensor:
+    """`ours` and `theirs` average each side's tokens into the same units. Padding counts for nothing."""
+    units = ours.any(dim=-1).sum(dim=-1)
+    matched = teacher_layers(len(student.states) - 1, len(teacher.states) - 1)
+    total = ours.new_zeros(())
+    for own, other, linear in zip(student.states, [0, *matched], project, strict=True):
+        gap = linear(ours @ own) - theirs @ teacher.states[other]
+        total = total + gap.square().mean(dim=-1).sum() / units.sum()
+    for own, other in zip(student.attention, matched, strict=False) if teacher.attention else ():
+        target = teacher.attention[other - 1]
+        if own.shape[1] != target.shape[1]:  # heads can be paired only when there are as many
+            own, target = own.mean(dim=1, keepdim=True), target.mean(dim=1, keepdim=True)
+        gap = _between_units(own, ours) - _between_units(target, theirs)
+        total = total + gap.square().mean(dim=1).sum() / units.square().sum()
+    return total
+
+
+def _between_units(scores: Tensor, averaging: Tensor) -> Tensor:
+    return averaging[:, None] @ scores @ averaging[:, None].transpose(-1, -2)
+
+
+def fitted_projections(batches: Sequence[tuple[Layers, Layers, Tensor, Tensor]]) -> nn.ModuleList:
+    """The least-squares map from each of the student's layers to the teacher's.
+
+    From a random map, the first steps would bend the student to fit it, and lose what the student already knew.
+    """
+    student, teacher = batches[0][:2]
+    project = nn.ModuleList()
+    for own, other in enumerate([0, *teacher_layers(len(student.states) - 1, len(teacher.states) - 1)]):
+        inputs = torch.cat([(ours @ seen.states[own]).flatten(0, 1) for seen, _, ours, _ in batches]).double()
+        outputs = torch.cat([(theirs @ seen.states[other]).flatten(0, 1) for _, seen, _, theirs in batches]).double()
+        moments = inputs.T @ inputs
+        moments += _RIDGE * moments.diagonal().mean() * torch.eye(len(moments), device=moments.device)
+        linear = nn.Linear(inputs.shape[1], outputs.shape[1], bias=False)
+        linear.weight.data = torch.linalg.solve(moments, inputs.T @ outputs).T.float().contiguous()
+        project.append(linear)
+    return project
+
+
+def layer_phase(
+    student: TorchModel,
+    teacher: TorchModel,
+    texts: Sequence[str | Pair],
+    settings: TinyBertSettings,
+    vectors: Tensor | None,
+) -> Phase:
+    """Two towers also match `vectors`, which has a row for each text."""
+    own: Any = student.network
+    other: Any = teacher.network.eval()
+    our_tokens, their_tokens = student.featurizer, teacher.featurizer
+    assert isinstance(our_tokens, TokenFeaturizer) and isinstance(their_tokens, TokenFeaturizer) and settings.teaching
+    if not _modules_named(other, _QUERY_NAMES):
+        notice("  The teacher's attention scores cannot be read, so only its hidden states are matched.")
+    encoded = our_tokens.encode(texts)
+
+    def compared(rows: Sequence[int]) -> tuple[tuple[Layers, Layers, Tensor, Tensor], Tensor]:
+        own.eval()  # the teacher's layers are read without dropout, so the student's are too
+        batch = [texts[row] for row in rows]
+        feeds = student.tensors([encoded[row] for row in rows]), teacher.tensors(their_tokens.encode(batch))
+        units = zip(*(align(text, our_tokens, their_tokens) for text in batch), strict=True)
+        ours, theirs = (
+            student.tensor(averaging_matrices(side, fed["input_ids"].shape[1]))
+            for side, fed in zip(units, feeds, strict=True)
+        )
+        with torch.no_grad():
+            target = read_layers(other.encoder, feeds[1])
+        return (read_layers(own.encoder, feeds[0]), target, ours, theirs), feeds[0]["attention_mask"]
+
+    sample = sorted(range(min(len(texts), _TEXTS_TO_FIT_PROJECTIONS)), key=lambda row: encoded[row].length)
+    with torch.no_grad():
+        project = fitted_projections([compared(sample[at : at + 32])[0] for at in range(0, len(sample), 32)])
+
+    def loss(rows: list[int]) -> Tensor:
+        sides, mask = compared(rows)
+        total = layer_loss(*sides, project)
+        if vectors is None:
+            return total
+        return total + _VECTOR_WEIGHT * vector_gaps(own.pool(sides[0].states[-1], mask), vectors[rows]).mean()
+
+    lengths = [row.length for row in encoded]
+    schedule = settings.teaching.imitation
+    if vectors is None:
+        schedule = schedule.model_copy(update={"learning_rate": settings.cross_encoder_rate})
+    return Phase("layers", schedule, lengths, loss, project, choose_on_dev=False)

@@ -1,0 +1,64 @@
+"""What teachers hand a student, and the phase in which it matches their sentence vectors."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.linalg import orthogonal_procrustes
+from torch import Tensor, nn
+
+from clinsim.training.loop import Phase
+from clinsim.training.model import TorchModel
+from distill.students.settings import Teaching
+from distill.transfer.transfer_set import TransferSet
+
+_SENTENCES_TO_ALIGN = 2048
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The transfer sentences as two-tower teachers see them."""
+
+    vectors: np.ndarray  # along principal axes, the strongest first
+    neighbours: np.ndarray  # for each sentence, the place of a near one
+    scores: np.ndarray  # of each sentence with that neighbour, from 0 to 1
+
+
+@dataclass(frozen=True)
+class Lessons:
+    transfer: TransferSet
+    scores: np.ndarray  # of transfer.pairs, from 0 to 1
+    geometry: Geometry | None  # a cross-encoder has none
+    load_teacher: Callable[[], TorchModel]
+
+    def first_sentences(self, share: float) -> list[str]:
+        return self.transfer.sentences[: math.ceil(share * len(self.transfer.sentences))]
+
+
+def target_vectors(model: TorchModel, lessons: Lessons) -> Tensor:
+    """The teachers' vectors, cut to the student's width and turned to lie nearest to where it starts.
+
+    A rotation keeps their cosines, which are what the student is scored by. A learned projection would not.
+    """
+    assert lessons.geometry is not None
+    own = model.pipeline().outputs(lessons.transfer.sentences[:_SENTENCES_TO_ALIGN])[0]
+    theirs = torch.from_numpy(lessons.geometry.vectors[:, : own.shape[1]]).float()
+    theirs = nn.functional.normalize(nn.functional.pad(theirs, (0, own.shape[1] - theirs.shape[1])), dim=-1)
+    rotation = orthogonal_procrustes(theirs[: len(own)].numpy(), own)[0]
+    return (theirs @ torch.from_numpy(rotation)).to(model.device)
+
+
+def vector_gaps(student: Tensor, teacher: Tensor) -> Tensor:
+    return 1 - nn.functional.cosine_similarity(student.float(), teacher.float(), dim=-1)
+
+
+def vector_phase(model: TorchModel, lessons: Lessons, teaching: Teaching, targets: Tensor) -> Phase:
+    encoded = model.featurizer.encode(lessons.first_sentences(teaching.imitation_share))
+
+    def loss(rows: list[int]) -> Tensor:
+        vectors = model.network(**model.tensors([encoded[row] for row in rows]))
+        return vector_gaps(vectors, targets[model.tensor(rows)]).mean()
+
+    return Phase("vectors", teaching.imitation, [row.length for row in encoded], loss, choose_on_dev=False)

@@ -1,0 +1,56 @@
+import re
+
+import pytest
+
+from clinsim.data import sample_pairs, sentence_key
+from clinsim.evaluation.probes import load_probes
+from distill import StudyConfig
+from distill.students.settings import TransferSettings
+from distill.study.entry import check_study
+from distill.transfer.contrasts import make_contrasts
+from distill.transfer.transfer_set import build_transfer_set
+
+
+@pytest.mark.parametrize(
+    ("sentence", "meaning"),
+    [
+        ("Swelling over left tibia.", r"left|right|bilateral|both"),
+        ("Wheezing not audible.", r"\bnot\b"),
+        ("Urine output 910 overnight.", r"\d+"),
+    ],
+)
+def test_a_rewording_keeps_what_a_change_alters(sentence, meaning):
+    contrasts = make_contrasts([sentence], 60)
+    assert contrasts
+    for contrast in contrasts:
+        own, kept, changed = (re.findall(meaning, text) for text in contrast)
+        assert own == kept != changed
+
+
+def test_a_change_of_order_keeps_the_words_and_swaps_their_roles():
+    def direction(text):
+        return re.search(r"from (\w+)", text.lower())[1]
+
+    contrasts = make_contrasts(["Moved from ward to theatre."], 60)
+    assert contrasts and all(direction(own) == direction(kept) != direction(other) for own, kept, other in contrasts)
+
+
+def test_contrasts_are_repeatable_and_distinct():
+    sentences = list(sample_pairs().sentences())
+    contrasts = make_contrasts(sentences, 500)
+    assert contrasts == make_contrasts(sentences, 500)
+    assert len(set(contrasts)) == 500 and all(len(set(one)) == 3 for one in contrasts)
+
+
+@pytest.mark.parametrize("sentences", [[], [""], ["患者否认胸痛"]])
+def test_text_that_no_rule_fits_gives_none(sentences):
+    assert make_contrasts(sentences, 20) == []
+
+
+def test_no_probe_reaches_the_transfer_set_even_as_text(tiny, tmp_path):
+    probes = load_probes()
+    (tmp_path / "text.txt").write_text("".join(f"{probe.sentence}\n{probe.changed}\n" for probe in probes))
+    inputs = check_study(StudyConfig(**tiny, text=tmp_path / "text.txt"))
+    transfer = build_transfer_set(inputs.dataset.train.texts, inputs.text, inputs.held_out, TransferSettings())
+    used = {sentence_key(text) for group in (transfer.sentences, *transfer.contrasts) for text in group}
+    assert transfer.contrasts and used.isdisjoint(key for probe in probes for key in probe.keys)
