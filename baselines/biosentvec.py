@@ -17,12 +17,12 @@ from clinsim.training.scores import fit_to_gold
 class SentenceVectorNetwork(Network):
     kind = "biosentvec"
 
-    def __init__(self, blueprint: dict[str, Any]) -> None:
-        super().__init__(blueprint)
-        self.head = DenseHead(blueprint["width"], blueprint["dense"], blueprint["dropout"])
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self.head = DenseHead(config["width"], config["dense"], config["dropout"])
 
     def forward(self, left: Tensor, right: Tensor) -> Tensor:
-        gain = self.blueprint["width"] ** 0.5  # the elements of a unit vector are too small for plain SGD
+        gain = self.config["width"] ** 0.5  # the elements of a unit vector are too small for plain SGD
         return self.head(gain * left, gain * right)
 
     def graph(self) -> Graph:

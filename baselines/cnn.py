@@ -20,14 +20,14 @@ _WORD_GAIN = 4.0  # brings the table's vectors near the length of GloVe's own, w
 class Cnn(Network):
     kind = "cnn"
 
-    def __init__(self, blueprint: dict[str, Any]) -> None:
-        super().__init__(blueprint)
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
         self.bytes = nn.Embedding(256, _BYTE_WIDTH, padding_idx=0)
-        self.spelling = nn.Linear(CHARACTERS * _BYTE_WIDTH, blueprint["character_width"])
+        self.spelling = nn.Linear(CHARACTERS * _BYTE_WIDTH, config["character_width"])
         nn.init.normal_(self.spelling.weight, std=0.01)  # or it would start as noise on top of the word vectors
         # A convolution of width 1 is a matrix product, which quantizes well. ConvInteger does not.
-        self.filters = nn.Linear(blueprint["word_width"] + 1 + blueprint["character_width"], blueprint["filters"])
-        self.head = DenseHead(blueprint["filters"], blueprint["dense"], blueprint["dropout"])
+        self.filters = nn.Linear(config["word_width"] + 1 + config["character_width"], config["filters"])
+        self.head = DenseHead(config["filters"], config["dense"], config["dropout"])
 
     def forward(self, vectors: Tensor, shared: Tensor, characters: Tensor) -> Tensor:
         spelling = self.spelling(self.bytes(characters).flatten(3)).tanh()

@@ -29,15 +29,15 @@ def transformer_graph(config: Any, cross_encoder: bool) -> Graph:
 class CrossEncoder(Network):
     kind = "cross-encoder"
 
-    def __init__(self, blueprint: dict[str, Any], encoder: Any = None) -> None:
-        super().__init__(blueprint)
-        self.encoder: Any = blank_encoder(blueprint["config"]) if encoder is None else encoder
-        widths = [self.encoder.config.hidden_size, *blueprint["dense"]]
+    def __init__(self, config: dict[str, Any], encoder: Any = None) -> None:
+        super().__init__(config)
+        self.encoder: Any = blank_encoder(config["config"]) if encoder is None else encoder
+        widths = [self.encoder.config.hidden_size, *config["dense"]]
         hidden = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), nn.ReLU())]
         output = nn.Linear(widths[-1], 1)
         nn.init.constant_(output.bias, 0.5)  # mid-scale
         # Dropout only before the first dense layer: after a ReLU it would shift the scores between training and use.
-        self.head = nn.Sequential(nn.Dropout(blueprint["dropout"]), *hidden, output)
+        self.head = nn.Sequential(nn.Dropout(config["dropout"]), *hidden, output)
 
     @classmethod
     def around(cls, encoder: Any, dense: Sequence[int], dropout: float) -> "CrossEncoder":
@@ -57,9 +57,9 @@ class CrossEncoder(Network):
 class TransformerTowers(Towers):
     kind = "transformer-towers"
 
-    def __init__(self, blueprint: dict[str, Any], encoder: Any = None) -> None:
-        super().__init__(blueprint)
-        self.encoder: Any = blank_encoder(blueprint["config"]) if encoder is None else encoder
+    def __init__(self, config: dict[str, Any], encoder: Any = None) -> None:
+        super().__init__(config)
+        self.encoder: Any = blank_encoder(config["config"]) if encoder is None else encoder
 
     @classmethod
     def around(cls, encoder: Any, first_token: bool = False) -> "TransformerTowers":
@@ -69,7 +69,7 @@ class TransformerTowers(Towers):
         return self.pool(self.encoder(**feeds)[0], feeds["attention_mask"])
 
     def pool(self, states: Tensor, mask: Tensor) -> Tensor:
-        pooled = states[:, 0] if self.blueprint["first_token"] else (states * mask[..., None].to(states.dtype)).sum(1)
+        pooled = states[:, 0] if self.config["first_token"] else (states * mask[..., None].to(states.dtype)).sum(1)
         return nn.functional.normalize(pooled, dim=-1)
 
     def graph(self) -> Graph:

@@ -40,11 +40,11 @@ def seconds_on(workers: int, config: StudyConfig, own: Store) -> float:
         copy_word_table(runner, own)
         pin(workers)  # a local cluster has a worker for each usable core
         started = time.perf_counter()
-        setbacks = runner.run_steps()
+        unfinished = runner.run_steps()
         seconds = time.perf_counter() - started
         os.sched_setaffinity(0, cores)
-    if setbacks:
-        raise SystemExit(f"{len(setbacks)} steps have no result, so the time means nothing.")
+    if unfinished:
+        raise SystemExit(f"{len(unfinished)} steps have no result, so the time means nothing.")
     print(f"{workers} worker(s): {len(runner.steps)} steps in {seconds:.0f} s", flush=True)
     return seconds
 

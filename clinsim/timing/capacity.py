@@ -13,7 +13,7 @@ from clinsim.timing.throughput import spread_sample
 
 _QUERIES = 20  # the fewest that have a 95th percentile
 _CLOSE_ENOUGH = 0.05
-_DOUBTS = 2
+_STALL_RETRIES = 2
 _TOP_K = 10
 
 
@@ -48,7 +48,7 @@ def indexed_capacity(scorer: Scorer, pairs: Sequence[Pair], budget_ms: float) ->
 def largest_within(p95_ms: Callable[[int], float], budget_ms: float, guess: int, most: int = 10**7) -> int:
     """Always a count that was run and passed (or 0), and within 5% of one that fails or would."""
     passed, failed, count = 0, most + 1, max(1, guess)
-    passed_ms, doubts = budget_ms, _DOUBTS
+    passed_ms, retries = budget_ms, _STALL_RETRIES
     while True:
         took = p95_ms(count)
         if took <= budget_ms:
@@ -60,9 +60,9 @@ def largest_within(p95_ms: Callable[[int], float], budget_ms: float, guess: int,
         if failed - passed <= max(1, _CLOSE_ENOUGH * passed):
             # A failure that the pace just below it cannot explain was a stall of the machine, and sets no limit.
             stalled = failed <= most and passed_ms * failed < budget_ms * (1 - _CLOSE_ENOUGH) * passed
-            if not (stalled and doubts):
+            if not (stalled and retries):
                 return passed
-            failed, count, took, doubts = most + 1, passed, passed_ms, doubts - 1
+            failed, count, took, retries = most + 1, passed, passed_ms, retries - 1
         count = int(count * budget_ms / took * (1 - _CLOSE_ENOUGH / 2))
         if not passed < count < failed:
             count = passed + 1 if count == passed else (passed + failed) // 2

@@ -29,9 +29,9 @@ class Network(nn.Module):
     kind: ClassVar[str]  # saved files hold this name, never a module path
     mixed_precision: ClassVar[bool] = True  # on a GPU; a small network gains nothing from it, and loses digits
 
-    def __init__(self, blueprint: dict[str, Any]) -> None:
+    def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
-        self.blueprint = blueprint  # JSON from which the class builds this shape again
+        self.config = config  # JSON from which the class builds this shape again
 
     def new_layers(self) -> list[nn.Parameter]:
         """Parameters that start from nothing and so want a higher learning rate than the pretrained ones."""
@@ -42,14 +42,19 @@ class Network(nn.Module):
 
 
 class Towers(Network):
-    """Maps one sentence to a unit vector. A pair's score is a line through their cosine."""
+    """Maps one sentence to a unit vector. A pair's score is their cosine, calibrated to the scale."""
 
-    def __init__(self, blueprint: dict[str, Any]) -> None:
-        super().__init__(blueprint)
-        self.line = nn.Parameter(torch.tensor([1.0, 0.0]))
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self.line = nn.Parameter(torch.tensor([1.0, 0.0]))  # stored weights have it under this name
+
+    @property
+    def calibration(self) -> nn.Parameter:
+        """The slope and intercept from a cosine to a score."""
+        return self.line
 
     def compare(self, left: Tensor, right: Tensor) -> Tensor:
-        return self.line[0] * (left * right).sum(-1) + self.line[1]
+        return self.calibration[0] * (left * right).sum(-1) + self.calibration[1]
 
 
 class _OnScale(nn.Module):
@@ -104,7 +109,7 @@ class TorchModel:
         if not isinstance(self.network, Towers):
             return None
         assert self.scale is not None
-        (slope, intercept), (low, high) = self.network.line.tolist(), self.scale
+        (slope, intercept), (low, high) = self.network.calibration.tolist(), self.scale
         return Cosine(slope=slope * (high - low), intercept=low + intercept * (high - low), low=low, high=high)
 
     def write_onnx(self, path: Path, example: Feeds) -> Graph:
@@ -131,7 +136,7 @@ class TorchModel:
     def save(self, folder: Path) -> None:
         description = {
             "kind": self.network.kind,
-            "blueprint": self.network.blueprint,
+            "blueprint": self.network.config,
             "featurizer": self.featurizer.settings.model_dump(mode="json"),
             "scale": self.scale,
         }

@@ -14,7 +14,7 @@ from clinsim.training.model import TorchModel, Towers
 from clinsim.training.schedule import Schedule
 
 _CALIBRATION_PAIRS = 512
-_STEEPEST_LINE = 4.0
+_STEEPEST_SLOPE = 4.0
 
 
 def to_unit(scores: Sequence[float] | np.ndarray, scale: Scale) -> np.ndarray:
@@ -43,16 +43,16 @@ class EncodedPairs:
 
 
 def calibrate(model: TorchModel, pairs: Sequence[Pair], targets: np.ndarray) -> None:
-    """Fits a two-tower model's line to unit targets, so that training does not bend the vectors to fix an offset."""
+    """Fits a two-tower model's calibration to unit targets, or training would bend the vectors to fix an offset."""
     if not isinstance(model.network, Towers):
         return
     rows = np.random.default_rng(0).permutation(len(pairs))[:_CALIBRATION_PAIRS]
     vectors, _ = model.pipeline().outputs([sentence for row in rows for sentence in pairs[row]])
     cosines = (vectors[0::2] * vectors[1::2]).sum(axis=1)
     # Matching the spread, not least squares: a weak start would give a flat line and so no gradient.
-    slope = min(targets[rows].std() / max(cosines.std(), 1e-6), _STEEPEST_LINE)
+    slope = min(targets[rows].std() / max(cosines.std(), 1e-6), _STEEPEST_SLOPE)
     with torch.no_grad():
-        model.network.line.copy_(torch.tensor([slope, targets[rows].mean() - slope * cosines.mean()]))
+        model.network.calibration.copy_(torch.tensor([slope, targets[rows].mean() - slope * cosines.mean()]))
 
 
 def fit_to_gold(model: TorchModel, schedule: Schedule, fitting: Fitting) -> None:

@@ -96,7 +96,7 @@ def study(
 
         runner = Runner(study_config, inputs)
         runner.check_checkpoints()
-        print("\n".join(runner.outlook.lines()))
+        print("\n".join(runner.forecast.lines()))
         return
     try:
         outcome = run_checked(study_config, inputs)

@@ -20,17 +20,17 @@ class BiLstm(Towers):
     kind = "bilstm"
     mixed_precision = False
 
-    def __init__(self, blueprint: dict[str, Any]) -> None:
-        super().__init__(blueprint)
-        width, hidden = blueprint["token_width"], blueprint["hidden"]
-        self.input_width = blueprint.get("input_width", width)
-        self.tokens = nn.Embedding(blueprint["vocabulary"], width)
-        self.dropout = nn.Dropout(blueprint["dropout"])
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        width, hidden = config["token_width"], config["hidden"]
+        self.input_width = config.get("input_width", width)
+        self.tokens = nn.Embedding(config["vocabulary"], width)
+        self.dropout = nn.Dropout(config["dropout"])
         # Two one-way layers over right-padded text need no packing, which is slow on a CPU and fragile to export.
         self.onward = nn.LSTM(self.input_width, hidden, batch_first=True)
         self.backward = nn.LSTM(self.input_width, hidden, batch_first=True)
         self.attention = nn.Linear(width + 2 * hidden, 1)
-        self.output = nn.Linear(width + 2 * hidden, blueprint["vector_width"])
+        self.output = nn.Linear(width + 2 * hidden, config["vector_width"])
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         tokens = self.dropout(self.tokens(input_ids))

@@ -27,19 +27,19 @@ class Static(Network):
     kind = "static"
     mixed_precision = False
 
-    def __init__(self, blueprint: dict[str, Any]) -> None:
-        super().__init__(blueprint)
-        self.tokens = nn.Embedding(blueprint["vocabulary"], blueprint["token_width"])
-        self.log_weights = nn.Embedding(blueprint["vocabulary"], _CHANNELS)
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self.tokens = nn.Embedding(config["vocabulary"], config["token_width"])
+        self.log_weights = nn.Embedding(config["vocabulary"], _CHANNELS)
         features = 1 + 2 * (3 * _CHANNELS + 1)
         self.head = nn.Sequential(nn.Linear(features, _HEAD_WIDTH), nn.ReLU(), nn.Linear(_HEAD_WIDTH, 1))
 
     def read(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Unit token vectors, their weights (zero for padding), and the sentence's unit vector."""
         tokens = self.tokens(ids)
-        if not self.blueprint["unit_tokens"]:
+        if not self.config["unit_tokens"]:
             tokens = nn.functional.normalize(tokens, dim=-1)
-        weights = self.log_weights(ids).exp() * (ids != self.blueprint["pad_id"])[..., None]
+        weights = self.log_weights(ids).exp() * (ids != self.config["pad_id"])[..., None]
         mean = (weights[:, None, :, 0] @ tokens)[:, 0]
         return tokens, weights, mean * (mean.square().sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
 
@@ -63,7 +63,7 @@ class Static(Network):
     def finish(self) -> None:
         """Stores the token vectors at unit length, which spares every later call that work."""
         self.tokens.weight.data = nn.functional.normalize(self.tokens.weight.data, dim=-1)
-        self.blueprint["unit_tokens"] = True
+        self.config["unit_tokens"] = True
 
     def new_layers(self) -> list[nn.Parameter]:
         return [*self.log_weights.parameters(), *self.head.parameters()]
@@ -84,7 +84,7 @@ class _SentenceMean(Towers):
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         # The pair featurizer drops each sentence's closing token, so it is dropped here too.
         closing = attention_mask.cumsum(dim=1) == attention_mask.sum(dim=1, keepdim=True)
-        return self.static.read(input_ids.masked_fill(closing, self.static.blueprint["pad_id"]))[2]
+        return self.static.read(input_ids.masked_fill(closing, self.static.config["pad_id"]))[2]
 
     def new_layers(self) -> list[nn.Parameter]:
         return self.static.new_layers()
@@ -120,7 +120,7 @@ def fit_static(settings: StaticSettings, fitting: Fitting, lessons: Lessons | No
     if lessons is None or settings.teaching is None:
         fit_to_gold(model, settings.control, fitting)
     else:
-        if lessons.geometry:
+        if lessons.teacher_vectors:
             tower = TorchModel(_SentenceMean(network).to(fitting.device), featurizer, fitting.scale)
             train(tower, vector_phase(tower, lessons, settings.teaching, target_vectors(tower, lessons)), fitting)
         train(model, score_phase(model, lessons, settings.teaching, fitting), fitting)

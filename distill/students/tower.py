@@ -51,14 +51,14 @@ class _PooledWords(nn.Module):
 class PrunedTowers(TransformerTowers):
     kind = "pruned-towers"
 
-    def __init__(self, blueprint: dict[str, Any], encoder: Any = None) -> None:
+    def __init__(self, config: dict[str, Any], encoder: Any = None) -> None:
         if encoder is None:
-            encoder = blank_encoder(blueprint["config"])
+            encoder = blank_encoder(config["config"])
             for layer in encoder.encoder.layer:
-                prune_layer(layer, torch.arange(blueprint["heads"]), torch.arange(blueprint["feed_forward"]))
-        super().__init__(blueprint, encoder)
-        config, width = encoder.config, blueprint.get("token_width")
-        self.words = _PooledWords(config.vocab_size, width, config.hidden_size) if width else None
+                prune_layer(layer, torch.arange(config["heads"]), torch.arange(config["feed_forward"]))
+        super().__init__(config, encoder)
+        shape, width = encoder.config, config.get("token_width")
+        self.words = _PooledWords(shape.vocab_size, width, shape.hidden_size) if width else None
 
     def forward(self, **feeds: Tensor) -> Tensor:
         if self.words is None:
@@ -143,8 +143,8 @@ def untrained_tower(settings: TowerSettings, fitting: Fitting) -> TorchModel:
     for module in encoder.modules():
         if isinstance(module, nn.Dropout) and settings.dropout is not None:
             module.p = settings.dropout
-    blueprint = {"config": config_values(encoder.config), "first_token": False, "heads": heads, "feed_forward": units}
-    network = PrunedTowers(blueprint | {"token_width": min(settings.token_width, encoder.config.hidden_size)}, encoder)
+    config = {"config": config_values(encoder.config), "first_token": False, "heads": heads, "feed_forward": units}
+    network = PrunedTowers(config | {"token_width": min(settings.token_width, encoder.config.hidden_size)}, encoder)
     if network.words:
         assert fitting.table is not None
         network.words.start_from(read_token_table(fitting.table))

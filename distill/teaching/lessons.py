@@ -18,7 +18,7 @@ _SENTENCES_TO_ALIGN = 2048
 
 
 @dataclass(frozen=True)
-class Geometry:
+class TeacherVectors:
     """The transfer sentences as two-tower teachers see them."""
 
     vectors: np.ndarray  # along principal axes, the strongest first
@@ -30,7 +30,7 @@ class Geometry:
 class Lessons:
     transfer: TransferSet
     scores: np.ndarray  # of transfer.pairs, from 0 to 1
-    geometry: Geometry | None  # a cross-encoder has none
+    teacher_vectors: TeacherVectors | None  # a cross-encoder has none
     load_teacher: Callable[[], TorchModel]
 
     def first_sentences(self, share: float) -> list[str]:
@@ -42,9 +42,9 @@ def target_vectors(model: TorchModel, lessons: Lessons) -> Tensor:
 
     A rotation keeps their cosines, which are what the student is scored by. A learned projection would not.
     """
-    assert lessons.geometry is not None
+    assert lessons.teacher_vectors is not None
     own = model.pipeline().outputs(lessons.transfer.sentences[:_SENTENCES_TO_ALIGN])[0]
-    theirs = torch.from_numpy(lessons.geometry.vectors[:, : own.shape[1]]).float()
+    theirs = torch.from_numpy(lessons.teacher_vectors.vectors[:, : own.shape[1]]).float()
     theirs = nn.functional.normalize(nn.functional.pad(theirs, (0, own.shape[1] - theirs.shape[1])), dim=-1)
     rotation = orthogonal_procrustes(theirs[: len(own)].numpy(), own)[0]
     return (theirs @ torch.from_numpy(rotation)).to(model.device)

@@ -24,7 +24,7 @@ def teach_towers(model: TorchModel, settings: StudentSettings, fitting: Fitting,
         fit_to_gold(model, settings.control, fitting)
         return model
     model.network.to(fitting.device)
-    targets = target_vectors(model, lessons) if lessons.geometry else None
+    targets = target_vectors(model, lessons) if lessons.teacher_vectors else None
     if targets is not None:
         train(model, vector_phase(model, lessons, settings.teaching, targets), fitting)
     train(model, score_phase(model, lessons, settings.teaching, fitting, targets), fitting)
@@ -66,10 +66,10 @@ def _scored_rows(
     """
     assert fitting.train.scores is not None
     transfer, taught, scores = lessons.transfer, list(lessons.transfer.pairs), lessons.scores
-    if lessons.geometry and (anchors := lessons.first_sentences(teaching.mined_share)):
-        near = lessons.geometry.neighbours
+    if lessons.teacher_vectors and (anchors := lessons.first_sentences(teaching.mined_share)):
+        near = lessons.teacher_vectors.neighbours
         taught += [(anchor, transfer.sentences[near[at]]) for at, anchor in enumerate(anchors)]
-        scores = np.concatenate([scores, lessons.geometry.scores[: len(anchors)]])
+        scores = np.concatenate([scores, lessons.teacher_vectors.scores[: len(anchors)]])
     left_out = sorted(set(range(len(fitting.train))) - set(transfer.gold_rows)) if teaching.gold_weight else []
     texts = taught + [fitting.train.texts[row] for row in left_out]
 

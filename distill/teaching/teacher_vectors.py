@@ -9,7 +9,7 @@ import torch
 from clinsim.progress import track
 from clinsim.runtime.pipeline import Cosine
 from clinsim.training.scores import to_unit
-from distill.teaching.lessons import Geometry
+from distill.teaching.lessons import TeacherVectors
 
 _FILE = "geometry.npz"
 _WIDEST = 512
@@ -19,7 +19,7 @@ _NEAREST = 64
 _BLOCK = 1024
 
 
-def join_teachers(vectors: Sequence[np.ndarray], lines: Sequence[Cosine], device: str) -> Geometry:
+def join_teachers(vectors: Sequence[np.ndarray], calibrations: Sequence[Cosine], device: str) -> TeacherVectors:
     """Side by side, so that a cosine in the joint space is the mean of the teachers' cosines."""
     joint = torch.from_numpy(np.concatenate(vectors, axis=1)).to(device)
     blocks = joint.split(8 * _BLOCK)
@@ -28,16 +28,19 @@ def join_teachers(vectors: Sequence[np.ndarray], lines: Sequence[Cosine], device
     turned = torch.cat([(block.float() @ axes).half() for block in blocks])
     neighbours = _neighbours(torch.nn.functional.normalize(turned[:, :_SEARCH_WIDTH].float(), dim=-1))
     scores = [
-        to_unit(_pair_scores(own, neighbours, line), (line.low, line.high))
-        for own, line in zip(vectors, lines, strict=True)
+        to_unit(_pair_scores(own, neighbours, calibration), (calibration.low, calibration.high))
+        for own, calibration in zip(vectors, calibrations, strict=True)
     ]
-    return Geometry(turned.cpu().numpy(), neighbours, np.mean(scores, axis=0))
+    return TeacherVectors(turned.cpu().numpy(), neighbours, np.mean(scores, axis=0))
 
 
-def _pair_scores(vectors: np.ndarray, neighbours: np.ndarray, line: Cosine) -> np.ndarray:
+def _pair_scores(vectors: np.ndarray, neighbours: np.ndarray, calibration: Cosine) -> np.ndarray:
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(vectors), _BLOCK)]
     return np.concatenate(
-        [line.score(vectors[rows].astype(np.float32), vectors[neighbours[rows]].astype(np.float32)) for rows in blocks]
+        [
+            calibration.score(vectors[rows].astype(np.float32), vectors[neighbours[rows]].astype(np.float32))
+            for rows in blocks
+        ]
     )
 
 
@@ -54,10 +57,10 @@ def _neighbours(vectors: torch.Tensor) -> np.ndarray:
     return chosen
 
 
-def save_geometry(geometry: Geometry, folder: Path) -> None:
-    np.savez(folder / _FILE, **vars(geometry))
+def save_teacher_vectors(teacher_vectors: TeacherVectors, folder: Path) -> None:
+    np.savez(folder / _FILE, **vars(teacher_vectors))
 
 
-def load_geometry(folder: Path) -> Geometry:
+def load_teacher_vectors(folder: Path) -> TeacherVectors:
     with np.load(folder / _FILE) as saved:
-        return Geometry(**saved)
+        return TeacherVectors(**saved)

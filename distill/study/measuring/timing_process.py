@@ -1,4 +1,4 @@
-"""Times a study's points in a fresh process, pinned to one core. Run as `python -m distill.study.measuring.timing_process`."""
+"""Times a study's points in a fresh process, pinned to one core."""
 
 import os
 import signal

@@ -39,7 +39,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class _Pupil:
+class _StudentStart:
     """What a student shares with its controls."""
 
     model: str
@@ -116,56 +116,56 @@ class _Planner:
             most = self._transfer.settings.max_text
             taken = f"{most:,} of the " if most < lines else ""
             self.notes.append(f"The transfer set draws on {taken}{lines:,} lines of unlabelled text.")
-        pupil = self._pupil(name, student, teachers[0])
+        own = self._student_start(name, student, teachers[0])
         labels = tuple(labelling(one.name, one.seeds, self._transfer) for one in teachers)
         towers = tuple(one for one in labels if FAMILIES[one.teacher[0].family].two_towers)
-        assisted = not towers and pupil.model != "tinybert"
-        taught = self._teach(pupil, name, labels, (self._assistant(labels),) if assisted else towers)
+        assisted = not towers and own.model != "tinybert"
+        taught = self._teach(own, name, labels, (self._assistant(labels),) if assisted else towers)
         self._twin(name, taught)
-        series = self._series(name, pupil.model, pupil.start, "student", taught, teachers=teachers)
-        control, controls = self._control(pupil, f"{name}-control", "control", ())
+        series = self._series(name, own.model, own.start, "student", taught, teachers=teachers)
+        control, controls = self._control(own, f"{name}-control", "control", ())
         if not assisted:
             return [replace(series, control=control), *controls]
         kind = f"control taught by {self.inputs.starts['minilm'].label} alone"
-        second, more = self._control(pupil, f"{name}-assistant-control", kind, (self._untaught_assistant(),))
+        second, more = self._control(own, f"{name}-assistant-control", kind, (self._untaught_assistant(),))
         return [replace(series, control=control, assistant_control=second), *controls, *more]
 
-    def _pupil(self, name: str, student: NamedStudent, first_teacher: Series) -> _Pupil:
+    def _student_start(self, name: str, student: NamedStudent, first_teacher: Series) -> _StudentStart:
         model, start = student.student, self.inputs.starts[start_of(student.student)]
         family = f"{model}-{first_teacher.seeds[0].family}" if model == "tinybert" else model
         weights = token_table_of(start.checkpoint) if model in ("bilstm", "static") else start.checkpoint
         table = token_table_of(start.checkpoint) if model == "tower" else None
         settings = self._sized(name, student, weights, table)
         start = replace(start, label=settings.label(start.label))
-        return _Pupil(model, family, start, weights, table, settings, self._seed_count(name))
+        return _StudentStart(model, family, start, weights, table, settings, self._seed_count(name))
 
     def _teach(
-        self, pupil: _Pupil, name: str, labels: tuple[Label, ...], towers: tuple[Label, ...]
+        self, own: _StudentStart, name: str, labels: tuple[Label, ...], towers: tuple[Label, ...]
     ) -> tuple[Train, ...]:
         """Scores come from `labels` and vectors from `towers`. With no labels, it learns from gold alone."""
-        wanted = towers and pupil.family != "tinybert-cross-encoder"
-        geometry = self._geometry(pupil, towers) if wanted else None
-        settings = pupil.settings if labels else pupil.settings.model_copy(update={"teaching": None})
-        return self._train(name, pupil.family, settings, pupil.seeds, pupil.weights, labels, geometry, pupil.table)
+        wanted = towers and own.family != "tinybert-cross-encoder"
+        teacher_vectors = self._teacher_vectors(own, towers) if wanted else None
+        settings = own.settings if labels else own.settings.model_copy(update={"teaching": None})
+        return self._train(name, own.family, settings, own.seeds, own.weights, labels, teacher_vectors, own.table)
 
-    def _geometry(self, pupil: _Pupil, towers: tuple[Label, ...]) -> JoinVectors:
+    def _teacher_vectors(self, own: _StudentStart, towers: tuple[Label, ...]) -> JoinVectors:
         substituted: tuple[Label, ...] = ()
-        if pupil.model != "tinybert":  # the others share MiniLM's vocabulary
+        if own.model != "tinybert":  # the others share MiniLM's vocabulary
             settings = settings_of(self.config, "substitution")
             words = SubstituteWords(
-                self._transfer, token_table_of(pupil.start.checkpoint), settings, title="Substitute words"
+                self._transfer, token_table_of(own.start.checkpoint), settings, title="Substitute words"
             )
             if words.planned_size()[0]:
                 substituted = tuple(labelling(one.name, one.teacher, words) for one in towers)
         return JoinVectors(towers, substituted, title="Join the vectors and mine neighbours")
 
-    def _control(self, pupil: _Pupil, name: str, kind: str, towers: tuple[Label, ...]) -> tuple[str, list[Series]]:
+    def _control(self, own: _StudentStart, name: str, kind: str, towers: tuple[Label, ...]) -> tuple[str, list[Series]]:
         """The name of the series that shows it, and that series if the study does not have it yet."""
-        seeds = self._teach(pupil, name, towers, towers)
+        seeds = self._teach(own, name, towers, towers)
         if (shown := self._twin(name, seeds)) != name:
             return shown, []
-        start = replace(pupil.start, label=f"{pupil.start.label}, {kind}")
-        return name, [self._series(name, pupil.model, start, "control", seeds)]
+        start = replace(own.start, label=f"{own.start.label}, {kind}")
+        return name, [self._series(name, own.model, start, "control", seeds)]
 
     def peer(self, name: str) -> Series:
         peer, found = PEERS[name], self.inputs.peers
@@ -250,10 +250,10 @@ class _Planner:
         count: int,
         start: Checkpoint | Step,
         teachers: tuple[Label, ...] = (),
-        geometry: JoinVectors | None = None,
+        teacher_vectors: JoinVectors | None = None,
         table: Step | None = None,
     ) -> tuple[Train, ...]:
-        shared = (self.data.train, self.data.dev, self.data.scale, start, teachers, geometry, table)
+        shared = (self.data.train, self.data.dev, self.data.scale, start, teachers, teacher_vectors, table)
         return tuple(
             Train(family, settings, seed, *shared, title=f"Train {name}, seed {seed}") for seed in range(count)
         )

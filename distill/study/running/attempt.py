@@ -8,18 +8,18 @@ from export.int8 import NothingToQuantizeError
 
 
 @dataclass(frozen=True)
-class Setback:
+class Unfinished:
     """Why a step has no result. With neither field, it lacked an input."""
 
     failure: str | None = None
     note: str | None = None  # it does not apply to this model
 
 
-def attempt(step: Step, store: Store, device: str) -> Setback | None:
+def attempt(step: Step, store: Store, device: str) -> Unfinished | None:
     try:
         run_step(step, store, device)
     except StepError as error:
         if isinstance(error.__cause__, NothingToQuantizeError):
-            return Setback(note=f"{step.title} was left out. {error}")
-        return Setback(failure=str(error))
+            return Unfinished(note=f"{step.title} was left out. {error}")
+        return Unfinished(failure=str(error))
     return None

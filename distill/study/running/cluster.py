@@ -17,7 +17,7 @@ from clinsim.progress import notice
 from clinsim.store import Store
 from clinsim.training.device import choose_device
 from distill.config import raise_together
-from distill.study.running.attempt import Setback, attempt
+from distill.study.running.attempt import Unfinished, attempt
 from distill.study.running.needs import Needs, needs_of
 from distill.study.steps.step import Step
 
@@ -28,7 +28,7 @@ Node = dict[str, Any]
 
 def run_on_cluster(
     steps: Sequence[Step], store: Store, device: str
-) -> Generator[tuple[Step, Setback | None], None, None]:
+) -> Generator[tuple[Step, Unfinished | None], None, None]:
     """Yields each step as it ends. `steps` come after their inputs."""
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     if not nodes:
@@ -69,15 +69,15 @@ def resources(needs: Needs, nodes: Sequence[Node], use_gpus: bool) -> dict[str, 
     }
 
 
-def _work(step: Step, root: Path, cpus: int, gpu: bool, *inputs: Setback | None) -> Setback | None:
+def _work(step: Step, root: Path, cpus: int, gpu: bool, *inputs: Unfinished | None) -> Unfinished | None:
     if any(inputs):
-        return Setback()
+        return Unfinished()
     torch.set_num_threads(cpus)  # a worker is reused for steps of other sizes
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     return attempt(step, Store(root), choose_device("auto" if gpu else "cpu"))
 
 
-def _outcome(reference: Any) -> Setback | None:
+def _outcome(reference: Any) -> Unfinished | None:
     try:
         return ray.get(reference)
     except ray.exceptions.RayError as error:
@@ -85,9 +85,9 @@ def _outcome(reference: Any) -> Setback | None:
         if isinstance(cause, OSError):  # a full disk stops the study, as it does without Ray
             raise cause from None
         if isinstance(cause, ray.exceptions.RayError):  # an input's fault, which that input reports
-            return Setback()
+            return Unfinished()
         kind = type(cause or error).__name__
-        return Setback(failure=f"Ray gave up on it ({kind}). See the cluster's logs; its worker may lack memory.")
+        return Unfinished(failure=f"Ray gave up on it ({kind}). See the cluster's logs; its worker may lack memory.")
 
 
 def _check_nodes(nodes: Sequence[Node], steps: Sequence[Step], store: Store) -> None:

@@ -90,11 +90,11 @@ class Estimator:
         teaching = step.settings.teaching  # type: ignore[attr-defined]
         teacher = step.teachers[0].teacher[0]
         pairs = step.teachers[0].transfer.planned_size()[1]
-        sentences = step.geometry.planned_sentences() if step.geometry else 0
+        sentences = step.teacher_vectors.planned_sentences() if step.teacher_vectors else 0
         reads_layers = step.family.startswith("tinybert")
         imitation = 0.0
-        if step.geometry or reads_layers:
-            imitated = teaching.imitation_share * sentences / 2 if step.geometry else pairs
+        if step.teacher_vectors or reads_layers:
+            imitated = teaching.imitation_share * sentences / 2 if step.teacher_vectors else pairs
             read = _TRAINING_COST * own + reads_layers * self._pair_flops(teacher)
             imitation = teaching.imitation.epochs * imitated * read
         rows = pairs + (teaching.gold_repeats - 1) * len(step.train) + teaching.mined_share * sentences

@@ -8,7 +8,7 @@ from distill.study.steps.step import Step
 _PRIOR_SECONDS = 60  # keeps the first short steps from swinging the estimate
 
 
-class Outlook:
+class Forecast:
     def __init__(self, steps: Sequence[Step], seconds: Mapping[str, float], timing_seconds: float, cores: int) -> None:
         """`seconds` holds an estimate for each step that is still to do, on `cores` cores."""
         self._steps, self._left, self._cores = steps, dict(seconds), cores

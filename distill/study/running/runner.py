@@ -26,13 +26,13 @@ from distill.study.measuring.run_folder import write_run
 from distill.study.measuring.timed_rungs import finished_rungs, timing_step
 from distill.study.planning.inputs import Inputs, collecting
 from distill.study.planning.plan import plan_study
-from distill.study.running.attempt import Setback, attempt
+from distill.study.running.attempt import Unfinished, attempt
 from distill.study.running.estimate import Estimator
-from distill.study.running.forecast import Outlook
+from distill.study.running.forecast import Forecast
 from distill.study.running.ray_start import connected
 from distill.study.steps.step import Step, StepError, in_order, is_done, run_step
 
-Endings = Generator[tuple[Step, Setback | None], None, None]
+Endings = Generator[tuple[Step, Unfinished | None], None, None]
 
 
 class Runner:
@@ -53,15 +53,15 @@ class Runner:
         )
         timing = self._estimator.timing_seconds(self.plan.series, settings_of(config, "timing"), config.budget_ms)
         seconds = {step.key: self._estimator.seconds(step) for step in self.pending}
-        self.outlook = Outlook(self.steps, seconds, 0.0 if timed else timing, torch.get_num_threads())
+        self.forecast = Forecast(self.steps, seconds, 0.0 if timed else timing, torch.get_num_threads())
 
     def fit_shapes(self) -> None:
         """On this machine and before all else, since the rest of the plan depends on what they choose."""
         for step in in_order(self.plan.unfitted):
             if not is_done(step, self.store):
                 notice(f"[first] {step.title}")
-                if setback := attempt(step, self.store, "cpu"):
-                    raise ClinsimError(f"{step.title} failed: {setback.failure} Or give its shape in the settings.")
+                if outcome := attempt(step, self.store, "cpu"):
+                    raise ClinsimError(f"{step.title} failed: {outcome.failure} Or give its shape in the settings.")
         if self.plan.unfitted:
             self._make_plan()
 
@@ -86,39 +86,39 @@ class Runner:
         self.fit_shapes()
         for series in self.plan.series:
             notice(f"Plan: {series.role} {series.name}, {len(series.seeds)} seed(s): {' > '.join(series.rungs)}")
-        notice(self.outlook.summary())
-        setbacks = self.run_steps()
-        self.notes += [note for step in self.steps if (note := setbacks.get(step.key, Setback()).note)]
-        measured = self._measure(setbacks)
+        notice(self.forecast.summary())
+        unfinished = self.run_steps()
+        self.notes += [note for step in self.steps if (note := unfinished.get(step.key, Unfinished()).note)]
+        measured = self._measure(unfinished)
         if "ensemble" in baselines_of(self.config):
             ensemble, notes = measure_ensemble(measured, self.inputs, self.config.show_text)
             measured += ensemble
             self.notes += notes
-        results = self._results(measured, setbacks)
+        results = self._results(measured, unfinished)
         write_run(results, measured, out)
         return results
 
-    def run_steps(self) -> dict[str, Setback]:
+    def run_steps(self) -> dict[str, Unfinished]:
         """Everything but timing. Gives, by key, why each step without a result has none."""
-        setbacks: dict[str, Setback] = {}
+        unfinished: dict[str, Unfinished] = {}
         on_ray = self.config.ray and self.pending
-        with closing(self._on_ray(self.config.ray or "") if on_ray else self._in_turn(setbacks)) as endings:
+        with closing(self._on_ray(self.config.ray or "") if on_ray else self._in_turn(unfinished)) as endings:
             last = time.monotonic()
-            for step, setback in endings:
-                self.outlook.settle(step, None if setback else time.monotonic() - last)
+            for step, outcome in endings:
+                self.forecast.settle(step, None if outcome else time.monotonic() - last)
                 last = time.monotonic()
-                if setback:
-                    setbacks[step.key] = setback
-                    if setback.failure:
-                        notice(f"  failed: {setback.failure}")
-        return setbacks
+                if outcome:
+                    unfinished[step.key] = outcome
+                    if outcome.failure:
+                        notice(f"  failed: {outcome.failure}")
+        return unfinished
 
-    def _in_turn(self, setbacks: Mapping[str, Setback]) -> Endings:
+    def _in_turn(self, unfinished: Mapping[str, Unfinished]) -> Endings:
         for place, step in enumerate(self.steps, start=1):
-            if any(needed.key in setbacks for needed in step.inputs):
-                yield step, Setback()
+            if any(needed.key in unfinished for needed in step.inputs):
+                yield step, Unfinished()
             elif is_done(step, self.store):
-                self.outlook.settle(step, None)
+                self.forecast.settle(step, None)
             else:
                 self._announce(place, step.title)
                 yield step, attempt(step, self.store, self.device)
@@ -134,16 +134,16 @@ class Runner:
 
             todo = [step for step in self.steps if step.key in stale]
             with closing(run_on_cluster(todo, self.store, self.config.device)) as endings:
-                for place, (step, setback) in enumerate(endings, start=len(self.steps) - len(todo) + 1):
-                    if setback != Setback():
+                for place, (step, outcome) in enumerate(endings, start=len(self.steps) - len(todo) + 1):
+                    if outcome != Unfinished():
                         self._announce(place, f"Ended: {step.title}")
-                    yield step, setback
+                    yield step, outcome
 
     def _announce(self, place: int, what: str) -> None:
-        notice(f"[{place}/{len(self.steps) + 1}] {what} (about {duration(self.outlook.seconds_left())} left in all)")
+        notice(f"[{place}/{len(self.steps) + 1}] {what} (about {duration(self.forecast.seconds_left())} left in all)")
 
-    def _measure(self, setbacks: Mapping[str, Setback]) -> list[Measured]:
-        rungs = finished_rungs(self.plan, setbacks, self.store)
+    def _measure(self, unfinished: Mapping[str, Unfinished]) -> list[Measured]:
+        rungs = finished_rungs(self.plan, unfinished, self.store)
         if not rungs:
             return []
         timing = timing_step(rungs, self.inputs.dataset, self.config)
@@ -155,13 +155,13 @@ class Runner:
                 raise ClinsimError(f"{error} The trained models are kept in the store.") from error
         return measure_rungs(rungs, timing.speeds(self.store), self.inputs, self.config, self.store)
 
-    def _failures(self, setbacks: Mapping[str, Setback]) -> Iterator[Failure]:
+    def _failures(self, unfinished: Mapping[str, Unfinished]) -> Iterator[Failure]:
         for series in self.plan.series:
             for step in series.steps:
-                if reason := setbacks.get(step.key, Setback()).failure:
+                if reason := unfinished.get(step.key, Unfinished()).failure:
                     yield Failure(model=series.name, step=step.title, reason=reason)
 
-    def _results(self, measured: list[Measured], setbacks: dict[str, Setback]) -> Results:
+    def _results(self, measured: list[Measured], unfinished: dict[str, Unfinished]) -> Results:
         dataset, config = self.inputs.dataset, self.config
         recommended, best_fitting = choose_bundle(measured, dataset, config.candidates)
         truncated = {one.point.label: one.truncated for one in measured if one.truncated}
@@ -187,6 +187,6 @@ class Runner:
             best_fitting=best_fitting,
             points=points,
             comparisons=compare_models(points),
-            failures=list(self._failures(setbacks)),
+            failures=list(self._failures(unfinished)),
             notes=[*self.notes, *(f"{label} truncated {count} test pairs." for label, count in truncated.items())],
         )

@@ -23,7 +23,7 @@ from distill.study.steps.training import Train, load_best, record_dev
 from export.fp32 import tokenizer_config
 
 MODEL_FOLDER = "model"
-_LINE_FILE = "line.json"
+_CALIBRATION_FILE = "line.json"
 _CALIBRATION_PAIRS = 512
 
 
@@ -52,21 +52,21 @@ class FitPeer(Train):
         with PeerProcess(self.python, self.family, folder, torch.get_num_threads()) as peer:
             inputs = {"pairs": self.train.texts, "scores": gold.tolist(), "seed": self.seed, "device": context.device}
             peer.call("fit", start=str(start), work=str(context.work), **inputs)
-            line = [1.0, 0.0]
+            calibration = [1.0, 0.0]
             if not self.exported:  # a cosine has no scale, and its errors would say nothing
                 rows = np.random.default_rng(0).permutation(len(gold))[:_CALIBRATION_PAIRS]
-                line = np.polyfit(peer.outputs([self.train.texts[row] for row in rows]), gold[rows], 1).tolist()
-            (context.out / _LINE_FILE).write_text(json.dumps(line))
-            record_dev(self.dev, self._on_scale(peer.outputs(self.dev.texts), line), context.out)
+                calibration = np.polyfit(peer.outputs([self.train.texts[row] for row in rows]), gold[rows], 1).tolist()
+            (context.out / _CALIBRATION_FILE).write_text(json.dumps(calibration))
+            record_dev(self.dev, self._on_scale(peer.outputs(self.dev.texts), calibration), context.out)
 
     def score(self, context: Context, pairs: Sequence[Pair]) -> Scored:
         folder = context.folder(self)
         with PeerProcess(self.python, self.family, folder / MODEL_FOLDER, torch.get_num_threads()) as peer:
-            return Scored(self._on_scale(peer.outputs(pairs), json.loads((folder / _LINE_FILE).read_bytes())), 0)
+            return Scored(self._on_scale(peer.outputs(pairs), json.loads((folder / _CALIBRATION_FILE).read_bytes())), 0)
 
-    def _on_scale(self, outputs: np.ndarray, line: Sequence[float]) -> np.ndarray:
+    def _on_scale(self, outputs: np.ndarray, calibration: Sequence[float]) -> np.ndarray:
         low, high = self.scale
-        return (low + (high - low) * np.clip(line[0] * outputs + line[1], 0, 1)).astype(np.float32)
+        return (low + (high - low) * np.clip(calibration[0] * outputs + calibration[1], 0, 1)).astype(np.float32)
 
 
 def _write_for_transformers(model: TorchModel, folder: Path) -> None:

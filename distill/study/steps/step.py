@@ -42,7 +42,11 @@ class Step:
         raise NotImplementedError
 
     def _values(self) -> dict[str, object]:
-        return {item.name: getattr(self, item.name) for item in fields(self) if item.metadata != UNKEYED}
+        return {
+            item.metadata.get("stored_as", item.name): getattr(self, item.name)
+            for item in fields(self)
+            if item.metadata != UNKEYED
+        }
 
     @cached_property
     def key(self) -> str:

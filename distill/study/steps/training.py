@@ -24,7 +24,7 @@ from distill.families import FAMILIES, load_trained
 from distill.study.steps.step import UNKEYED, Context, Step
 from distill.study.steps.transfer import MakeTransferSet, SubstituteWords
 from distill.teaching.lessons import Lessons
-from distill.teaching.teacher_vectors import join_teachers, load_geometry, save_geometry
+from distill.teaching.teacher_vectors import join_teachers, load_teacher_vectors, save_teacher_vectors
 from distill.transfer.transfer_set import TransferSet
 
 _SAVED_EVERY = 512  # transfer inputs: under two minutes of BERT-base on two cores, even at full length
@@ -44,7 +44,7 @@ class Train(Step):
     scale: Scale
     start: Checkpoint | Step
     teachers: tuple["Label", ...] = ()  # none for a model that learns from gold labels alone
-    geometry: "JoinVectors | None" = None
+    teacher_vectors: "JoinVectors | None" = field(default=None, metadata={"stored_as": "geometry"})
     table: Step | None = None  # for a model that starts from a token table as well
 
     def run(self, context: Context) -> None:
@@ -62,9 +62,11 @@ class Train(Step):
         """Scores are the teachers' mean. Layers come from the first teacher."""
         scores = [to_unit(np.load(context.folder(label) / "scores.npy"), self.scale) for label in self.teachers]
         return Lessons(
-            self.geometry.transfer_set(context) if self.geometry else self.teachers[0].transfer_set(context),
+            self.teacher_vectors.transfer_set(context)
+            if self.teacher_vectors
+            else self.teachers[0].transfer_set(context),
             np.mean(scores, axis=0),
-            load_geometry(context.folder(self.geometry)) if self.geometry else None,
+            load_teacher_vectors(context.folder(self.teacher_vectors)) if self.teacher_vectors else None,
             lambda: load_best(self.teachers[0].teacher, context),
         )
 
@@ -204,8 +206,11 @@ class JoinVectors(Step):
             _vectors_of(sentences, (label, *self.substituted[at : at + 1]), context)
             for at, label in enumerate(self.labels)
         ]
-        lines = [load_best(label.teacher, context).pipeline().cosine for label in self.labels]
-        save_geometry(join_teachers(vectors, [line for line in lines if line], context.device), context.out)
+        calibrations = [load_best(label.teacher, context).pipeline().cosine for label in self.labels]
+        save_teacher_vectors(
+            join_teachers(vectors, [calibration for calibration in calibrations if calibration], context.device),
+            context.out,
+        )
 
 
 def _vectors_of(sentences: Sequence[str], labels: Sequence[Label], context: Context) -> np.ndarray:

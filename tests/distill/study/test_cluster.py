@@ -15,7 +15,7 @@ import pytest
 from distill import StudyConfig
 from distill.study.entry import check_study
 from distill.study.planning.plan import plan_study
-from distill.study.running.forecast import Outlook
+from distill.study.running.forecast import Forecast
 from distill.study.running.needs import Needs, needs_of
 from distill.study.running.ray_start import private_cluster_variables
 from tests.distill.study.test_faults import finished
@@ -122,8 +122,8 @@ def test_a_request_is_held_to_what_one_node_has():
 def test_a_dry_run_gives_the_total_work_and_the_longest_chain_of_what_is_left(steps):
     costs = {"Train forest, seed 0": 500, "Train tinybert, seed 0": 600, "Quantize tinybert, seed 0": 120}
     costs["Train tinybert-control, seed 0"] = 220
-    outlook = Outlook(list(steps.values()), {steps[title].key: cost for title, cost in costs.items()}, 30, cores=2)
-    assert list(outlook.lines())[-4:-1] == [
+    forecast = Forecast(list(steps.values()), {steps[title].key: cost for title, cost in costs.items()}, 30, cores=2)
+    assert list(forecast.lines())[-4:-1] == [
         "Total work before timing: about 48 min of one core.",
         "Longest chain: about 12 min: Train tinybert, seed 0 > Quantize tinybert, seed 0.",
         "More than about 2 steps at once would end no sooner.",

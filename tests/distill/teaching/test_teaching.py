@@ -36,8 +36,8 @@ def lessons(teacher):
     transfer = build_transfer_set(TRAIN.texts, [], set(), TransferSettings(edits_per_sentence=3, pairs_per_gold=1))
     scores = np.random.default_rng(0).random(len(transfer.pairs), np.float32)
     pipeline = teacher.pipeline()
-    geometry = join_teachers([pipeline.outputs(transfer.sentences)[0]], [pipeline.cosine], "cpu")
-    return Lessons(transfer, scores, geometry, lambda: teacher)
+    teacher_vectors = join_teachers([pipeline.outputs(transfer.sentences)[0]], [pipeline.cosine], "cpu")
+    return Lessons(transfer, scores, teacher_vectors, lambda: teacher)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from distill.study.planning.plan import plan_study
 from distill.study.steps.step import Context, in_order, run_step
 from distill.study.steps.training import JoinVectors, load_best
 from distill.study.steps.transfer import SubstituteWords
-from distill.teaching.teacher_vectors import load_geometry
+from distill.teaching.teacher_vectors import load_teacher_vectors
 from distill.transfer.substitution import substitute
 from distill.transfer.transfer_set import TransferSet
 
@@ -76,7 +76,7 @@ def test_each_sentence_of_the_mixed_set_has_its_own_vector(config):
     assert not {sentence_key(sentence) for sentence in more} & words.transfer.held_out
 
     expected = load_best(joining.labels[0].teacher, context).pipeline().outputs(sentences)[0]
-    stored = load_geometry(context.folder(joining)).vectors.astype(np.float32)
+    stored = load_teacher_vectors(context.folder(joining)).vectors.astype(np.float32)
     np.testing.assert_allclose(stored @ stored.T, expected @ expected.T, atol=3e-3)
 
 
@@ -86,4 +86,6 @@ def test_a_study_goes_on_when_no_word_can_be_substituted(config, tmp_path):
     (tmp_path / "digits.tsv").write_text("".join([header, *digits]), encoding="utf-8")
     joining, words, context = joined(config.model_copy(update={"data": str(tmp_path / "digits.tsv")}))
     assert TransferSet.load(context.folder(words)).sentences == []
-    assert len(load_geometry(context.folder(joining)).vectors) == len(joining.transfer_set(context).sentences) > 100
+    assert (
+        len(load_teacher_vectors(context.folder(joining)).vectors) == len(joining.transfer_set(context).sentences) > 100
+    )
