@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/installed
-	$(BIN)/distill run --teacher minilm --effort quick --stand-in --out runs/demo $(ARGS)
+	$(BIN)/distill run --config configs/demo.yaml $(ARGS)
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
@@ -17,5 +17,5 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,ray,serve]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,ray,serve]"
 	touch $@

@@ -40,8 +40,8 @@ class Forest:
         return (nodes * (NODE_DTYPE.itemsize + 8) + self.featurizer.table_bytes) / 1e6
 
     def pipeline(self, batch_size: int = 256, pad_to: int | None = None) -> Pipeline:
-        def run(feeds: Feeds) -> np.ndarray:
-            return _predict(self.trees, feeds["features"]).clip(*self.scale).astype(np.float32)[:, None]
+        def run(feeds: Feeds) -> list[np.ndarray]:
+            return [_predict(self.trees, feeds["features"]).clip(*self.scale).astype(np.float32)[:, None]]
 
         return Pipeline(self.featurizer, run, None, batch_size)
 

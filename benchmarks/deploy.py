@@ -24,9 +24,9 @@ import numpy as np
 
 import clinsim
 from clinsim.data import Pair, sample_pairs
-from clinsim.timing.capacity import rerank_capacity
+from clinsim.timing.capacity import Trials
 from clinsim.timing.machine import describe_machine, pin
-from clinsim.timing.throughput import rate_of, size_workload, spread_sample
+from clinsim.timing.throughput import interleave, size_workload, spread_sample
 
 DISTILL = str(Path(sys.executable).with_name("distill"))
 BUDGET_MS = 300
@@ -77,8 +77,8 @@ def start_up(name: str, code: str, argument: str | Path) -> None:
 
 def deadline(bundle: Path, pairs: Sequence[Pair]) -> None:
     model = clinsim.load(bundle)
-    rate, _ = rate_of(size_workload(model.score_counted, pairs, seconds=1, fewest=32))
-    capacity = rerank_capacity(model, pairs, BUDGET_MS, rate * BUDGET_MS / 1000)
+    speed = interleave({"": size_workload(model.score_counted, pairs, 32)}, 1, 1.0)[""].in_budget(BUDGET_MS)
+    capacity = Trials(BUDGET_MS).rerank_capacities({"": model}, pairs, {"": speed})[""].candidates
     generator = np.random.default_rng(0)
     times, counts = [], []
     for query, _ in spread_sample(pairs, QUERIES):

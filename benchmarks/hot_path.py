@@ -82,13 +82,13 @@ def profile(bundle: Path, batches: Sequence[Feeds], scratch: Path) -> tuple[Coun
 def parts_of(bundle: Path, pairs: Sequence[Pair]) -> tuple[dict[str, Workload], list[Feeds]]:
     scorer = clinsim.load(bundle)
     pipeline, library = scorer._pipeline, Tokenizer.from_file(str(bundle / TOKENIZER_FILE))
-    pairs = size_workload(scorer.score_counted, pairs, seconds=0.7, fewest=64).pairs
+    pairs = size_workload(scorer.score_counted, pairs, fewest=64).pairs
     sentences = [sentence for pair in pairs for sentence in pair]
     batches: list[Feeds] = []
     replace(pipeline, run=lambda feeds: batches.append(feeds) or pipeline.run(feeds)).score(pairs)
     calls: dict[str, Callable[[Sequence[Pair]], object]] = {
         "whole": scorer.score_counted,
-        "tokenizing": lambda _: pipeline.featurizer.encode(sentences if pipeline.cosine else pairs),
+        "tokenizing": lambda _: pipeline.featurizer.encode(pipeline.inputs(pairs)),
         "network": lambda _: [pipeline.run(feeds) for feeds in batches],
         "library": lambda _: library.encode_batch_fast(sentences),
     }
@@ -126,7 +126,7 @@ def main() -> None:
             parts, batches = parts_of(bundle, pairs)
             workloads |= {f"{bundle} {name}": part for name, part in parts.items()}
             profiles[bundle] = profile(bundle, batches, Path(folder))
-    rates = {name: measured.in_budget(1000) for name, measured in interleave(workloads, given.rounds).items()}
+    rates = {name: measured.in_budget(1000) for name, measured in interleave(workloads, given.rounds, 0.7).items()}
 
     peaks = {kind: rates[kind] * 2 * _ROWS * _DEPTH * _COLUMNS for kind in ("float", "int8")}
     print(

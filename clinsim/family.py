@@ -29,6 +29,7 @@ class Fitting:
     device: str = "cpu"
     start: Path | None = None  # the pretrained checkpoint or token table
     table: Path | None = None  # a token table as well as the checkpoint
+    criterion: str = "pearson"  # what chooses on dev
 
 
 @dataclass(frozen=True)

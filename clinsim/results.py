@@ -2,18 +2,26 @@
 
 import json
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from clinsim.errors import ClinsimError
+from clinsim.rungs import RUNGS
 
 RESULTS_FORMAT = 1
 
 Role = Literal["baseline", "teacher", "student", "control", "ensemble", "peer"]
-Variant = Literal["as-published", "torch", "onnx", "int8"]
-VARIANTS: tuple[Variant, ...] = get_args(Variant)  # from the lowest rung up
 Interval = tuple[float, float]  # 95%, by bootstrap
+
+
+def _known_rung(name: str) -> str:
+    if name not in RUNGS:
+        raise ValueError(f"there is no rung {name!r}")
+    return name
+
+
+Variant = Annotated[str, AfterValidator(_known_rung)]
 
 
 class Record(BaseModel):
@@ -37,7 +45,16 @@ class Change(Record):
     pearson: float
     interval: Interval
     speed: float
+    speed_interval: Interval | None = None
     size: float
+
+
+class Speedup(Record):
+    """A point's speed over that of the model that it compresses, run in well-batched PyTorch."""
+
+    against: str
+    ratio: float
+    interval: Interval
 
 
 class Band(Record):
@@ -129,10 +146,13 @@ class Point(Record):
     bundle_dev: Metrics  # of `bundle_seed` alone
     bundle_test: Metrics
     pairs_in_budget: float
-    pairs_spread: tuple[float, float]  # slowest and fastest round
-    test_seconds: Summary  # to score the test split, at the pace of each timing round
+    pairs_spread: tuple[float, float]  # slowest and fastest period of the timing
+    pairs_interval: Interval | None = None
+    test_seconds: Summary  # to score the test split, at the pace of each period
     cpu_share: float  # CPU time over wall time while it was timed
+    fits: bool | None = None  # whether a bundle reranked the candidates with a tenth to spare
     rerank_in_budget: int | None
+    rerank_interval: Interval | None = None
     indexed_in_budget: int | None  # candidates encoded beforehand; at INDEXED_LIMIT it means "at least"
     size_mb: float
     on_frontier: bool  # by dev Pearson
@@ -141,6 +161,7 @@ class Point(Record):
     members: list[str] = []  # the points that an ensemble averages; it has no weights of its own
     control: str | None = None  # a student's: the series of its gold-only twin
     assistant_control: str | None = None  # and of its twin whose assistant never saw the cross-encoder
+    speedup: Speedup | None = None
     from_parent: Change | None = None
     from_teacher: Change | None = None  # students, against the same variant
     from_control: Change | None = None
@@ -150,6 +171,19 @@ class Point(Record):
     other_tests: list[OtherTest] = []
     probes: list[ProbeResult] = []
     probe_drops: list[ProbeDrop] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_control(cls, values: Any) -> Any:
+        """Some stored runs leave a student's control to be found through its comparison with it."""
+        if isinstance(values, dict) and not values.get("control") and isinstance(values.get("from_control"), dict):
+            return values | {"control": values["from_control"]["against"].removesuffix(f"-{values['variant']}")}
+        return values
+
+    @property
+    def first_teacher(self) -> str | None:
+        """The series that a student is compared with."""
+        return self.teacher and self.teacher.partition("+")[0]
 
 
 class Standing(Record):
@@ -197,6 +231,22 @@ class Failure(Record):
     reason: str
 
 
+class Margin(Record):
+    """The recommended bundle's figure on dev less another bundle's, with its paired interval."""
+
+    against: str
+    difference: float
+    interval: Interval
+
+
+class Verdict(Record):
+    recommended: str
+    best: str  # on dev, of the bundles that fit
+    from_best: Margin | None  # where a faster or smaller bundle replaced that one
+    from_rival: Margin | None  # against the best bundle of another model that fits
+    undecided: bool  # dev is too small to rule out that the rival is the better one
+
+
 class Results(Record):
     format: int = RESULTS_FORMAT
     version: str
@@ -207,8 +257,11 @@ class Results(Record):
     machine: Machine
     data: DataSummary
     recommended: str | None
-    # The point that fits and is best on dev. It differs from `recommended` when dev cannot tell it from a faster one.
+    # The point that fits and is best on dev. A faster or smaller one that is as good may be `recommended`.
     best_fitting: str | None
+    verdict: Verdict | None = None  # the grounds for those two
+    core_shared: bool = False  # while reranking was timed, so that `fits` and the counts may be too low
+    criterion: str = "pearson"  # the field of `dev` that chooses
     points: list[Point]
     comparisons: list[Comparison] = []
     failures: list[Failure] = []

@@ -13,8 +13,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloa
 from baselines.checkpoints.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
 from clinsim.data import ReadOptions, Scale, parse_scale
 from clinsim.errors import ClinsimError
+from distill.families import STUDENTS
 from distill.peers.catalog import PEERS
-from distill.presets import BASELINES, QUICK_STUDENTS, SECTIONS, STUDENTS, TEACHERS, Effort, preset
+from distill.presets import BASELINES, SECTIONS, TEACHERS, preset
+from distill.students.family import Effort
 
 CONFIG_FORMAT = 1
 
@@ -60,6 +62,7 @@ class StudyConfig(BaseModel):
     seeds: PositiveInt = 1
     budget_ms: PositiveFloat = 300
     candidates: PositiveInt = 100
+    controls: bool = True
     stand_in: bool = False
     path: dict[str, Path] = {}
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
@@ -111,7 +114,7 @@ def students_of(config: StudyConfig) -> dict[str, NamedStudent]:
     """Every student by name, each with its teachers filled in."""
     families = config.student
     if families is None or "all" in families:
-        usual = QUICK_STUDENTS if families is None and config.effort == "quick" else STUDENTS
+        usual = tuple(name for name, one in STUDENTS.items() if families or config.effort in one.usual_at)
         families = usual if config.teacher else ()
     named = {name: NamedStudent(student=name) for name in families} | config.named_students
     return {name: one.model_copy(update={"teacher": one.teacher or config.teacher}) for name, one in named.items()}
@@ -188,8 +191,7 @@ def _faults(config: StudyConfig) -> Iterator[str]:
 
 def _section_faults(config: StudyConfig, section: str, overrides: Mapping[str, Any], name: str) -> Iterator[str]:
     try:
-        if getattr(settings_of(config, section, overrides), "teaching", True) is None:
-            yield f"{name}.teaching cannot be empty. The study trains a gold-only control by itself."
+        settings_of(config, section, overrides)
     except ValidationError as error:
         yield from _described(error, type(preset(section, config.effort)).model_fields, f"{name}.")
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from clinsim.errors import ClinsimError
 from clinsim.files import replacing
 from clinsim.runtime.card import write_card
-from clinsim.runtime.manifest import CARD_FILE, MANIFEST_FILE, MODEL_FILE, Manifest, write_manifest
+from clinsim.runtime.manifest import CARD_FILE, MANIFEST_FILE, Manifest, write_manifest
 from clinsim.runtime.pipeline import Pipeline
 from clinsim.runtime.reference import write_reference
-from clinsim.runtime.session import open_graph
+from clinsim.runtime.scorer import open_pipeline
 from export.parity import builtin_pairs
 
 _REFERENCE_PAIRS = 24
@@ -19,7 +19,7 @@ _REFERENCE_PAIRS = 24
 
 def open_draft(folder: Path, manifest: Manifest) -> Pipeline:
     """A bundle that has no checksums yet, reading one input at a time."""
-    return Pipeline(manifest.featurizer.load(folder), open_graph(folder / MODEL_FILE), manifest.cosine, batch_size=1)
+    return open_pipeline(folder, manifest, threads=1, exact=True)
 
 
 def seal(folder: Path, manifest: Manifest, draft: Pipeline) -> None:

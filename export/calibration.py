@@ -37,7 +37,7 @@ def observe(bundle: Path, names: Collection[str], pairs: Sequence[Pair]) -> dict
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     featurizer = manifest.featurizer.load(bundle)
-    texts: Sequence = pairs if manifest.cosine is None else [sentence for pair in pairs for sentence in pair]
+    texts: Sequence = [sentence for pair in pairs for sentence in pair] if manifest.encodes_apart else pairs
     seen = np.array(
         [
             [

@@ -18,7 +18,7 @@ from export.int8 import quantize_bundle
 from export.parity import builtin_pairs
 
 _BUDGET_MS = 300
-_NOISE = 1.03  # three short rounds cannot show a smaller gain
+_NOISE = 1.03  # a smaller gain is not worth a changed score
 
 
 def quantize_and_compare(source: Path, out: Path, dev: Pairs | None, max_drop: float | None = None) -> Iterator[str]:
@@ -42,13 +42,15 @@ def quantize_and_compare(source: Path, out: Path, dev: Pairs | None, max_drop: f
     pairs = dev.texts if dev else builtin_pairs(64)
     calls = {"float": load(source).score_counted, "int8": load(out).score_counted}
     before, after = (call(pairs).scores for call in calls.values())
-    timed = size_workload(calls["float"], pairs, seconds=0.5, fewest=16).pairs
-    rates = interleave({name: Workload(call, timed) for name, call in calls.items()}, rounds=3)
+    timed = size_workload(calls["float"], pairs, fewest=16).pairs
+    rates = interleave({name: Workload(call, timed) for name, call in calls.items()}, 3, 0.5)
+    slowest, fastest = rates["int8"].ratio_interval(rates["float"])
     slow, fast = (rate.in_budget(_BUDGET_MS) for rate in rates.values())
 
     yield f"Wrote {out}: {method}"
     yield f"Size: {megabytes(source):.1f} MB -> {megabytes(out):.1f} MB"
-    yield f"Pairs in {_BUDGET_MS} ms on one thread: {slow:,.1f} -> {fast:,.1f} ({fast / slow:.2f}x)"
+    ratio = f"{fast / slow:.2f}x; 95% interval {slowest:.2f} to {fastest:.2f}"
+    yield f"Pairs in {_BUDGET_MS} ms on one thread: {slow:,.1f} -> {fast:,.1f} ({ratio})"
     yield f"Largest change in a score, over {len(pairs):,} pairs: {np.abs(after - before).max():.3f}"
     if dev and dev.scores:
         old, new = pearson(dev.scores, before), pearson(dev.scores, after)

@@ -23,8 +23,7 @@ def export_bundle(model: Trained, origin: Origin, folder: Path) -> None:
     """Fills the empty `folder`. Raises if the graph does not give the model's scores."""
     trained = model.pipeline()
     featurizer = trained.featurizer
-    traced = _TRACED if trained.cosine is None else [first for first, _ in _TRACED]
-    graph = model.write_onnx(folder / MODEL_FILE, featurizer.collate(featurizer.encode(traced)))
+    graph = model.write_onnx(folder / MODEL_FILE, featurizer.collate(featurizer.encode(trained.inputs(_TRACED))))
     if graph.attention:
         _fuse(folder / MODEL_FILE, *graph.attention)
     featurizer.save(folder)
@@ -33,7 +32,8 @@ def export_bundle(model: Trained, origin: Origin, folder: Path) -> None:
         variant="onnx",
         scale=model.scale,
         featurizer=featurizer.settings,
-        cosine=trained.cosine,
+        cosine=trained.comparison.cosine if trained.comparison else None,
+        head=bool(trained.comparison and trained.comparison.head),
         batch_size=graph.batch_size,
         origin=origin,
     )

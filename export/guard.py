@@ -62,8 +62,8 @@ def fastest_within(source: Path, scratch: Path, dev: Pairs, max_drop: float) -> 
             f"loses {nearest.drop:.4f}. Deploy the float bundle, or allow a larger drop."
         )
     calls = {method: load(attempt.folder).score_counted for method, attempt in passed.items()}
-    pairs = size_workload(next(iter(calls.values())), dev.texts, seconds=0.5, fewest=16).pairs
-    rates = interleave({method: Workload(call, pairs) for method, call in calls.items()}, rounds=3)
+    pairs = size_workload(next(iter(calls.values())), dev.texts, fewest=16).pairs
+    rates = interleave({method: Workload(call, pairs) for method, call in calls.items()}, 3, 0.5)
     return passed[max(rates, key=lambda method: rates[method].in_budget(1000))]
 
 

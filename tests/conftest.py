@@ -1,4 +1,4 @@
-"""Tests share two tiny studies, run for real on look-alike checkpoints with no network."""
+"""Tests share a few tiny studies, run for real on look-alike checkpoints with no network."""
 
 import json
 import os
@@ -18,14 +18,15 @@ os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 GUARDED_PATH = os.pathsep.join(filter(None, [str(Path(__file__).parent / "network_guard"), os.getenv("PYTHONPATH")]))
 
 _FAST = {"epochs": 2, "min_steps": 0, "learning_rate": 1e-3}
+_CONTROL = _FAST | {"patience": None}
 _TEACHING = {"imitation": {"epochs": 2}, "scores": _FAST}
 TINY_SETTINGS = {
     "cross-encoder": {"schedule": _FAST},
     "towers": {"schedule": _FAST},
-    "bilstm": {"hidden": 16, "control": _FAST, "teaching": _TEACHING},
-    "tinybert": {"layers": 2, "control": _FAST, "teaching": _TEACHING},
-    "tower": {"layers": 2, "heads": 1, "feed_forward": 48, "control": _FAST, "teaching": _TEACHING},
-    "static": {"token_width": 24, "control": _FAST, "teaching": _TEACHING},
+    "bilstm": {"hidden": 16, "control": _CONTROL, "teaching": _TEACHING},
+    "tinybert": {"layers": 2, "control": _CONTROL, "teaching": _TEACHING},
+    "tower": {"layers": 2, "heads": 1, "feed_forward": 48, "control": _CONTROL, "teaching": _TEACHING},
+    "static": {"token_width": 24, "control": _CONTROL, "teaching": _TEACHING},
     "assistant": {"teaching": {"scores": _FAST}},
     "transfer": {"edits_per_sentence": 1, "pairs_per_gold": 1},
     "substitution": {"copies": 0.5},
@@ -101,7 +102,7 @@ def tiny(once, models):
         "effort": "quick",
         "models": str(models),
         "offline": True,
-        "budget_ms": 10,
+        "budget_ms": 25,
         "candidates": 2,
         "settings": TINY_SETTINGS,
     }
@@ -136,6 +137,12 @@ def _study(name, values, once, distill):
 @pytest.fixture(scope="session")
 def cross_study(once, distill, tiny):
     return _study("cross", tiny | {"teacher": "clinicalbert"}, once, distill)
+
+
+@pytest.fixture(scope="session")
+def small_study(once, distill, tiny):
+    """One student, for the tests that run a whole study again."""
+    return _study("small", tiny | {"teacher": "clinicalbert", "student": "tinybert"}, once, distill)
 
 
 @pytest.fixture(scope="session")

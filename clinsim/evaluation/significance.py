@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 
 from scipy.stats import mannwhitneyu
 
-from clinsim.results import VARIANTS, Comparison, Metrics, Point, Standing, Summary, Variant
+from clinsim.results import Comparison, Metrics, Point, Standing, Summary, Variant
+from clinsim.rungs import RUNGS, height
 
 LEVEL = 0.05
 _EXACT_BELOW = 50
@@ -36,7 +37,7 @@ def rank_sum_p(first: Sequence[float], second: Sequence[float]) -> float | None:
 
 
 def nearest_variant(own: Collection[Variant], wanted: Variant) -> Variant:
-    return min(own, key=lambda variant: abs(VARIANTS.index(variant) - VARIANTS.index(wanted)))
+    return min(own, key=lambda variant: abs(height(variant) - height(wanted)))
 
 
 def compare_models(points: Sequence[Point]) -> list[Comparison]:
@@ -47,7 +48,7 @@ def compare_models(points: Sequence[Point]) -> list[Comparison]:
             ladders.setdefault(point.series, {})[point.variant] = point
     return [
         _compare(variant, [ladder[nearest_variant(ladder, variant)] for ladder in ladders.values()])
-        for variant in VARIANTS
+        for variant in RUNGS
         if any(variant in ladder for ladder in ladders.values())
     ]
 

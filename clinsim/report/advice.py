@@ -4,11 +4,28 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from clinsim.report.formatting import amount, count, counted, milliseconds, one_line, score
-from clinsim.report.ladders import find, full_label, student_of, teacher_of
-from clinsim.results import Point, Results
+from clinsim.evaluation.criteria import CRITERIA
+from clinsim.evaluation.verdict import TOLERATED_LOSS
+from clinsim.report.formatting import (
+    amount,
+    amount_range,
+    count,
+    counted,
+    difference,
+    difference_range,
+    milliseconds,
+    one_line,
+    score,
+)
+from clinsim.report.ladders import find, student_of, teacher_of
+from clinsim.results import Margin, Point, Results
+from clinsim.rungs import FAIR_RUNG
 
 MODEL_LABELLED = "This data is model-written and model-labelled, so accuracy on it is no evidence of real accuracy."
+SHARED_CORE = (
+    "The core was shared while reranking was timed, so the candidate counts are too low and the verdict may be wrong. "
+    "Repeat the command on an idle machine: it redoes only the timing."
+)
 
 
 @dataclass(frozen=True)
@@ -42,23 +59,45 @@ def advise(results: Results) -> Advice:
     nearest = _fastest_bundle(results)
     if nearest is None:
         return Advice("Nothing fits", "the run made no bundle to deploy.", None, fits=False)
+    spare = "" if nearest.fits is None else " with a tenth to spare"
     grounds = (
-        f"no bundle reranks {counted(results.candidates, 'candidate')} in {budget}; the nearest is "
+        f"no bundle reranks {counted(results.candidates, 'candidate')} in {budget}{spare}; the nearest is "
         f"{one_line(nearest.id)}, {one_line(nearest.label)}, which {_reach(nearest)} "
         f"with a test Pearson of {_accuracy(nearest)}."
     )
     return Advice("Nothing fits", grounds, nearest, fits=False)
 
 
-def tie_break(results: Results) -> str | None:
-    """Says why the most accurate bundle that fits was passed over, if it was."""
+def cautions(results: Results) -> list[str]:
+    """What stands beside the verdict: how dev chose, and whatever should make a reader doubt it."""
     chosen, best = find(results, results.recommended), find(results, results.best_fitting)
-    if chosen is None or best is None or chosen.id == best.id:
-        return None
-    return (
-        f"{one_line(best.id)}, {full_label(results, best)}, also fits and scores {score(best.bundle_dev.pearson)} on "
-        f"dev against {score(chosen.bundle_dev.pearson)}. Dev cannot tell the two apart, so the faster is recommended."
-    )
+    lines = [SHARED_CORE] if results.core_shared else []
+    if chosen is None or best is None:
+        return lines
+    if chosen.role == "control" and (student := student_of(results, chosen)):
+        what = "The cross-encoder added" if student.assistant_control == chosen.series else "Distillation bought"
+        lines.append(f"{what} nothing here: the control of {one_line(student.series)} is the model to deploy.")
+    verdict, title = results.verdict, CRITERIA[results.criterion].title
+
+    def against(other: Point, margin: Margin | None) -> str:
+        own, theirs = (score(getattr(point.bundle_dev, results.criterion)) for point in (chosen, other))
+        gap = f" ({difference(margin.difference)}; 95% interval {difference_range(margin.interval)})" if margin else ""
+        return f"its dev {title} is {own} against {theirs}{gap}"
+
+    if verdict is None and chosen.id != best.id:  # a run from before verdicts had grounds
+        lines.append(f"{one_line(best.id)} also fits, and dev did not tell them apart: {against(best, None)}.")
+    elif chosen.id != best.id and verdict:
+        lines.append(
+            f"It is faster or smaller than {one_line(best.id)}, the best on dev, and at most {TOLERATED_LOSS} worse: "
+            f"{against(best, verdict.from_best)}."
+        )
+    if verdict and verdict.from_rival and (rival := find(results, verdict.from_rival.against)):
+        opening = "The next model that fits is"
+        if verdict.undecided:
+            opening = f"Dev, at {counted(results.data.rows['dev'], 'pair')}, is too small to choose between it and"
+        if verdict.undecided or rival.id != best.id:
+            lines.append(f"{opening} {one_line(rival.id)}: {against(rival, verdict.from_rival)}.")
+    return lines
 
 
 def score_command(bundle: Path, program: str = "distill") -> str:
@@ -91,11 +130,12 @@ def _reach(point: Point) -> str:
 
 
 def _speed_against_teacher(results: Results, point: Point) -> str | None:
-    teacher = teacher_of(results, point)
+    teacher = find(results, point.speedup.against) if point.speedup else teacher_of(results, point)
     if teacher is None or teacher.id == point.id or teacher.pairs_in_budget <= 0:
         return None
-    times = f"runs {amount(point.pairs_in_budget / teacher.pairs_in_budget)} times as fast as"
-    form = "in PyTorch" if teacher.variant == "torch" else f"at its {teacher.variant} rung"
+    within = f" ({amount_range(point.speedup.interval)})" if point.speedup else ""
+    times = f"runs {amount(point.pairs_in_budget / teacher.pairs_in_budget)}{within} times as fast as"
+    form = "in PyTorch" if teacher.variant == FAIR_RUNG else f"at its {teacher.variant} rung"
     if teacher.series == point.series:
         return f"{times} the same teacher {form}"
     return f"{times} the teacher, {one_line(teacher.label)}, {form}"

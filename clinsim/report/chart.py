@@ -12,7 +12,8 @@ from typing import Literal
 from clinsim.report.advice import MODEL_LABELLED, Advice, advise
 from clinsim.report.formatting import amount, count, counted, milliseconds, one_line, score
 from clinsim.report.ladders import full_label, ladders, student_of
-from clinsim.results import Point, Results, Variant
+from clinsim.results import Point, Results
+from clinsim.rungs import RUNGS
 
 # The first five are Okabe and Ito's, which stay apart under colour blindness; most studies need no more.
 COLOURS = (
@@ -21,7 +22,6 @@ COLOURS = (
     *("#00b3b3", "#e7298a", "#1b5e20", "#9e8fe0", "#c49a6c", "#000000"),
 )
 INK, MUTED, GRID, FRONTIER, WARNING = "#1a202c", "#566070", "#e9ecf0", "#d9dee6", "#9a3412"
-SHAPES: dict[Variant, str] = {"as-published": "triangle-up", "torch": "square", "onnx": "diamond", "int8": "circle"}
 PEER_SHAPE = "x"  # another tool's model is on no ladder of ours
 HALO = "#ffe98a"  # fills the ring, which would otherwise pass for a control
 FRONTIER_NAME = "frontier, chosen on dev"
@@ -40,7 +40,7 @@ class Mark:
 
     @property
     def shape(self) -> str:
-        return PEER_SHAPE if self.point.role == "peer" else SHAPES[self.point.variant]
+        return PEER_SHAPE if self.point.role == "peer" else RUNGS[self.point.variant].marker
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def plan_chart(results: Results) -> Chart:
         series=_series(results, marks, axes),
         shapes={
             name: shape
-            for name, shape in (*SHAPES.items(), ("peer", PEER_SHAPE))
+            for name, shape in (*((variant, rung.marker) for variant, rung in RUNGS.items()), ("peer", PEER_SHAPE))
             if any(mark.shape == shape for mark in marks.values())
         },
         frontier=sorted((mark for mark in marks.values() if mark.point.on_frontier), key=lambda mark: mark.x),

@@ -19,6 +19,7 @@ PEARSON_CHANGE = [
 ]
 COST_CHANGE = [
     Column[Step]("Speed", lambda step: step[1].speed, fmt.ratio),
+    Column[Step]("Speed's\n95% interval", lambda step: step[1].speed_interval, fmt.ratio_range, "range", optional=True),
     Column[Step]("Size", lambda step: step[1].size, fmt.ratio),
 ]
 
@@ -49,10 +50,11 @@ def _overview(results: Results) -> Table:
         Column("Size\n(MB)", lambda point: point.size_mb, fmt.amount),
         Column("Status", partial(_status, results), kind="word"),
     ]
+    spare = ", with a tenth to spare" * any(point.fits is not None for point in results.points)
     caption = (
-        f"A bundle fits when it reranks {fmt.counted(results.candidates, 'candidate')} in {budget}. The frontier holds "
-        "the points that no other beats on both dev Pearson and speed. A dash marks what was not measured, or the "
-        "correlation of constant scores."
+        f"A bundle fits when it reranks {fmt.counted(results.candidates, 'candidate')} in {budget}{spare}. "
+        "The frontier holds the points that no other beats on both dev Pearson and speed. A dash marks what was "
+        "not measured, or the correlation of constant scores."
     )
     if seeded:
         caption += (
@@ -86,7 +88,7 @@ def _against_teacher(results: Results) -> Table:
 def _against_control(results: Results) -> Table:
     caption = (
         "Each student against its control, on test. A control is the same network with the same starting weights, "
-        "trained on the gold labels alone."
+        "trained with no teacher until dev stops improving."
     )
     sources = _changes(results, lambda point: point.from_control)
     return Table("against-control", "What distillation bought", caption, *tabulate(_controlled(results), sources))
@@ -136,8 +138,10 @@ def _timing(results: Results) -> Table:
     columns: list[Column[Point]] = [
         VARIANT,
         Column(f"Pairs in\n{budget}", lambda point: point.pairs_in_budget, fmt.amount),
-        Column("Range over\nrounds", lambda point: point.pairs_spread, fmt.amount_range, "range"),
+        Column("95% interval", lambda point: point.pairs_interval, fmt.amount_range, "range", optional=True),
+        Column("Range over\nperiods", lambda point: point.pairs_spread, fmt.amount_range, "range"),
         Column("Candidates\nreranked", lambda point: point.rerank_in_budget, fmt.count),
+        Column("Their\ninterval", lambda point: point.rerank_interval, fmt.amount_range, "range", optional=True),
         Column(
             "Candidates\nencoded beforehand", lambda point: point.indexed_in_budget, fmt.indexed_count, optional=True
         ),
@@ -181,7 +185,7 @@ def _status(results: Results, point: Point) -> str:
     words = []
     if point.id == results.recommended:
         words.append("recommended")
-    elif point.bundle and (point.rerank_in_budget or 0) >= results.candidates:
+    elif point.fits or (point.fits is None and (point.rerank_in_budget or 0) >= results.candidates):
         words.append("fits")
     if point.on_frontier:
         words.append("frontier")

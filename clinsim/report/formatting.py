@@ -56,6 +56,10 @@ def ratio(value: float) -> str:
     return f"{value:.2f}×" if 0.1 <= value < 10 else f"{amount(value)}×"
 
 
+def ratio_range(interval: Interval) -> str:
+    return f"{ratio(interval[0])} to {ratio(interval[1])}"
+
+
 def count(value: int | None) -> str:
     return MISSING if value is None else f"{value:,}"
 

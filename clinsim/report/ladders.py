@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from clinsim.report.formatting import one_line
-from clinsim.results import VARIANTS, Point, Results
+from clinsim.results import Point, Results
+from clinsim.rungs import FAIR_RUNG, height
 
 
 def ladders(results: Results) -> list[list[Point]]:
@@ -11,7 +12,7 @@ def ladders(results: Results) -> list[list[Point]]:
     by_series: dict[str, list[Point]] = {}
     for point in results.points:
         by_series.setdefault(point.series, []).append(point)
-    return [sorted(rungs, key=lambda point: VARIANTS.index(point.variant)) for rungs in by_series.values()]
+    return [sorted(rungs, key=lambda point: height(point.variant)) for rungs in by_series.values()]
 
 
 def each_point(results: Results) -> Iterator[tuple[Point, str, Point]]:
@@ -40,11 +41,11 @@ def teacher_of(results: Results, point: Point) -> Point | None:
     """Its first teacher, at the fair baseline for speed. A point with none of its own gets the study's first."""
     if point.role == "teacher":
         rungs = [other for other in results.points if other.series == point.series]
-    elif point.teacher:
-        rungs = _teacher_rungs(results, point.teacher.partition("+")[0])
+    elif point.first_teacher:
+        rungs = _teacher_rungs(results, point.first_teacher)
     else:
         rungs = [other for other in results.points if other.role == "teacher"]
-    return min(rungs, key=lambda rung: rung.variant != "torch", default=None)
+    return min(rungs, key=lambda rung: rung.variant != FAIR_RUNG, default=None)
 
 
 def full_label(results: Results, point: Point) -> str:

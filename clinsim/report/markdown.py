@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from clinsim.report.advice import MODEL_LABELLED, advise, score_command, tie_break
+from clinsim.report.advice import MODEL_LABELLED, advise, cautions, score_command
 from clinsim.report.chart import Chart
 from clinsim.report.formatting import one_line
 from clinsim.report.remarks import byline, failure_notice, remarks
@@ -27,11 +27,12 @@ def to_markdown(results: Results, chart: Chart, tables: list[Table]) -> str:
             f"The bundle is {escape(bundle)}. Try it from this folder:",
             f"    {score_command(Path(bundle))}",
         ]
+    blocks += map(escape, cautions(results))
     if warning := probe_warning(advice.point):
         blocks.append(escape(warning))
     if results.data.model_labelled:
         blocks.append(f"> **{MODEL_LABELLED}**")
-    blocks += [escape(line) for line in (failure_notice(results), tie_break(results), byline(results)) if line]
+    blocks += [escape(line) for line in (failure_notice(results), byline(results)) if line]
     blocks += [f"## {escape(chart.title)}", "![Test Pearson against speed](pareto.svg)", escape(chart.caption)]
     for table in tables:
         content = [escape(table.caption), _table(table)]

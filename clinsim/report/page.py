@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from clinsim.report.advice import advise, score_command, tie_break
+from clinsim.report.advice import advise, cautions, score_command
 from clinsim.report.chart import FRONTIER, FRONTIER_NAME, HALO, INK, MUTED, Chart
 from clinsim.report.remarks import byline, failure_notice, remarks
 from clinsim.report.side_tables import probe_warning
@@ -29,7 +29,7 @@ def to_html(results: Results, chart: Chart, tables: list[Table], bands_svg: byte
         advice=advice,
         bundle=bundle,
         command=score_command(Path(bundle)) if bundle else None,
-        tie_break=tie_break(results),
+        cautions=cautions(results),
         probe_warning=probe_warning(advice.point),
         bands_image=base64.b64encode(bands_svg).decode() if bands_svg else None,
         failure_notice=failure_notice(results),

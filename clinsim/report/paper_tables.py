@@ -65,12 +65,12 @@ def _ranking(results: Results, comparison: Comparison | None, name: str, title: 
         Column("Seconds\nP", lambda row: p(row[1].seconds_p, row[0].id == comparison.fastest, "fastest"), fmt.p_value),
     ]
     ranked = [(results.point(standing.point), standing) for standing in comparison.standings]
-    rounds = fmt.counted(len(ranked[0][0].test_seconds.values), "timing round")
+    rounds = fmt.counted(len(ranked[0][0].test_seconds.values), "timing period")
     caption = (
         f"As Table 2 of Chen et al. 2021, with each model at its {rung} rung. Pearson is on test, over seeds. Seconds "
         f"are for the {fmt.counted(results.data.rows['test'], 'test pair')} on one core, over {rounds}; a slow model's "
         "are scaled up from a sample. P is from Wilcoxon's two-sided rank-sum test against the best or the fastest "
-        'single model. "Too few" means too few seeds or rounds for a test; four of each are enough.'
+        'single model. "Too few" means too few seeds or periods for a test; four of each are enough.'
     )
     sources = [(point, full_label(results, point), (point, standing)) for point, standing in ranked]
     seeded = any(len(point.seeds) > 1 for point, _ in ranked)

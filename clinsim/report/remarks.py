@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from clinsim.evaluation.verdict import TOLERATED_LOSS
 from clinsim.report.formatting import count, counted, milliseconds, one_line
 from clinsim.results import Results
+from clinsim.rungs import RUNGS
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,21 @@ def _machine(results: Results) -> list[str]:
 def _method(results: Results) -> list[str]:
     budget = milliseconds(results.budget_ms)
     units = "groups of test pairs" if results.data.grouped else "test pairs"
+    timing = (
+        "Points take short turns in shuffled rounds, counted in CPU time, and a speed is the median of a point's ratio "
+        "to its round; its interval resamples the rounds. Reranking is counted by the clock."
+    )
+    choice = f" with a tenth to spare, or a faster or smaller one that is shown to be at most {TOLERATED_LOSS} worse"
+    if any(point.pairs_interval is None for point in results.points):  # a stored run keeps the method that made it
+        timing = "Points take turns over several rounds, and the median is shown."
+        choice = "; of two that dev cannot tell apart, the faster"
     return [
-        "Variants: as-published is PyTorch with the padding and batch size of Chen et al. 2021; torch is the trained "
-        "model in length-sorted batches, the fair baseline; onnx is the fp32 bundle; int8 is the quantized bundle.",
-        "Timing runs from raw text to score on one core, after warm-up. Points take turns over several rounds, and "
-        "the median is shown. Speeds hold for this machine only.",
+        f"Variants: {'; '.join(f'{variant} is {rung.description}' for variant, rung in RUNGS.items())}.",
+        f"Timing runs from raw text to score on one core, after warm-up. {timing} Speeds hold for this machine only.",
         f"Pairs in {budget} counts unrelated pairs, with nothing cached. Candidates reranked is the most that one "
         f"query can be scored against with a 95th percentile within {budget}.",
-        f"The recommendation is the bundle with the best dev Pearson among those that rerank "
-        f"{counted(results.candidates, 'candidate')}; of two that dev cannot tell apart, the faster. "
-        "Test labels choose nothing.",
+        f"The recommendation is the best bundle on dev among those that rerank "
+        f"{counted(results.candidates, 'candidate')}{choice}. Test labels choose nothing.",
         f"Intervals are 95%, by bootstrap over {units} and over seeds, and paired for differences.",
         f"The data's fingerprint is {results.data.fingerprint}.",
     ]

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from clinsim.report import formatting as fmt
-from clinsim.report.advice import MODEL_LABELLED, advise, score_command
+from clinsim.report.advice import MODEL_LABELLED, advise, cautions, score_command
 from clinsim.report.ladders import full_label, ladders, teacher_of
 from clinsim.report.remarks import failures
 from clinsim.report.side_tables import probe_summary
@@ -39,6 +39,8 @@ def print_summary(results: Results, folder: Path) -> None:
     if results.failures or results.data.model_labelled:
         console.print()
     console.print(Text.assemble((printable(advice.verdict), "bold"), ": ", printable(advice.grounds)))
+    for caution in cautions(results):
+        console.print(printable(caution))
     if summary := probe_summary(advice.point):
         console.print(summary)
     console.print()

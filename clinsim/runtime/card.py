@@ -55,7 +55,7 @@ def _origin(manifest: Manifest) -> str:
     origin = manifest.origin
     facts = {
         "Family": origin.family,
-        "Reads": "both sentences together" if manifest.cosine is None else "each sentence apart (two towers)",
+        "Reads": "each sentence apart (two towers)" if manifest.encodes_apart else "both sentences together",
         "Started from": origin.checkpoint,
         "Teacher": origin.teacher,
         "Seed": origin.seed,
@@ -103,7 +103,7 @@ def _metrics(figures: Mapping[str, str] | None) -> str:
 
 
 def _limits(manifest: Manifest) -> str:
-    unit = "each pair" if manifest.cosine is None and manifest.featurizer.kind == "tokens" else "each sentence"
+    unit = "each pair" if not manifest.encodes_apart and manifest.featurizer.kind == "tokens" else "each sentence"
     limits = [
         f"It reads up to {manifest.featurizer.max_length} tokens of {unit}. Longer text is truncated and counted.",
         "Sentences that differ in a negation, a dose or a side of the body can still score as alike.",

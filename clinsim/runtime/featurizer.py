@@ -1,12 +1,13 @@
 """The step from raw text to arrays. Training and the runtime share it, so they cannot drift apart."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 Feeds = dict[str, np.ndarray]
+Run = Callable[[Feeds], Sequence[np.ndarray]]  # a graph or a network: from its inputs, by name, to its outputs
 
 
 class Encoded(NamedTuple):

@@ -10,16 +10,17 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 from clinsim.data.pairs import fingerprint
 from clinsim.errors import ClinsimError
 from clinsim.files import checksum
+from clinsim.runtime.comparison import Cosine
 from clinsim.runtime.pair_features import PairFeatureSettings
-from clinsim.runtime.pipeline import Cosine
 from clinsim.runtime.sentence_vectors import SentenceVectorSettings
 from clinsim.runtime.token_pairs import TokenPairSettings
 from clinsim.runtime.tokens import TokenSettings
 from clinsim.runtime.word_grid import WordGridSettings
 
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2
 MANIFEST_FILE = "manifest.json"
 MODEL_FILE = "model.onnx"
+HEAD_FILE = "head.onnx"
 REFERENCE_FILE = "reference.json"
 CARD_FILE = "README.md"  # not checksummed: users may add to it
 
@@ -28,6 +29,7 @@ FeaturizerSettings = Annotated[
     Field(discriminator="kind"),
 ]
 
+_SINCE_FORMAT_2 = ("head",)
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _COPY_AGAIN = "Copy the whole folder again, or export the model again."
 
@@ -56,7 +58,12 @@ class Manifest(BaseModel):
     cosine: Cosine | None  # set for two towers, whose graph gives sentence vectors
     batch_size: PositiveInt
     origin: Origin
+    head: bool = False  # whether the graph gives token states too, and HEAD_FILE compares them
     checksums: dict[str, str] = {}
+
+    @property
+    def encodes_apart(self) -> bool:
+        return self.cosine is not None
 
     @property
     def identity(self) -> str:
@@ -69,6 +76,8 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
     """Seals a folder: every file now in it, and the manifest's own content, gets a checksum."""
     files = [path for path in sorted(folder.iterdir()) if path.name not in (MANIFEST_FILE, CARD_FILE)]
     content = manifest.model_dump(mode="json") | {"checksums": {path.name: checksum(path) for path in files}}
+    # A bundle that needs nothing of format 2 stays readable by a clinsim that knows only format 1.
+    content["format"] = 2 if any(content[name] for name in _SINCE_FORMAT_2) else 1
     content["seal"] = fingerprint(content)
     (folder / MANIFEST_FILE).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 

@@ -1,15 +1,15 @@
 """Text in, scores out, around any network. PyTorch and ONNX Runtime both run through it, so they are timed alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from clinsim.data.pairs import Pair
-from clinsim.runtime.featurizer import Encoded, Featurizer, Feeds
+from clinsim.runtime.comparison import Comparison, Encodings, pack_tokens
+from clinsim.runtime.featurizer import Encoded, Featurizer, Run
 
 _WINDOW = 4096  # pairs held as tokens at once
 
@@ -19,60 +19,60 @@ class Scored(NamedTuple):
     truncated: int  # how many of the pairs lost text to the length limit
 
 
-class Cosine(BaseModel):
-    """How a two-tower model turns two unit vectors into a score on the data's scale."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    slope: float
-    intercept: float
-    low: float
-    high: float
-
-    def score(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        # einsum, since a matrix product would start the BLAS thread pool.
-        cosines = np.einsum("ij,ij->i", np.broadcast_to(left, right.shape), right)
-        return np.clip(self.slope * cosines + self.intercept, self.low, self.high)
-
-
 @dataclass(frozen=True)
 class Pipeline:
+    """Encodes each text and compares the encodings. A cross-encoder has no comparison: its network reads pairs."""
+
     featurizer: Featurizer
-    run: Callable[[Feeds], np.ndarray]  # gives a row for each input: a score, or a sentence vector
-    cosine: Cosine | None  # set for two towers
+    run: Run  # first a row for each input, which is a score or a sentence vector; then any token states
+    comparison: Comparison | None
     batch_size: int
     pad_to: int | None = None  # the paper's way: every input at full length, in the order given
     pool: ThreadPoolExecutor | None = None
+
+    @property
+    def encodes_apart(self) -> bool:
+        return self.comparison is not None
+
+    def inputs(self, pairs: Sequence[Pair]) -> Sequence[Any]:
+        """What the network reads of these pairs: each sentence in turn, or the pairs themselves."""
+        return [sentence for pair in pairs for sentence in pair] if self.encodes_apart else pairs
 
     def score(self, pairs: Sequence[Pair]) -> Scored:
         scores = np.empty(len(pairs), np.float32)
         truncated = 0
         for start in range(0, len(pairs), _WINDOW):
-            window = pairs[start : start + _WINDOW]
-            if self.cosine is None:
-                outputs, cut = self.outputs(window)
-                scores[start : start + _WINDOW] = outputs[:, 0]
-            else:
-                vectors, cut = self.outputs([sentence for pair in window for sentence in pair])
-                scores[start : start + _WINDOW] = self.cosine.score(vectors[0::2], vectors[1::2])
-                cut = cut[0::2] | cut[1::2]
-            truncated += int(cut.sum())
+            read = self.encode(self.inputs(pairs[start : start + _WINDOW]))
+            scored = self.compare(read[0::2], read[1::2]) if self.encodes_apart else _own_scores(read)
+            scores[start : start + _WINDOW] = scored.scores
+            truncated += scored.truncated
         return Scored(scores, truncated)
+
+    def compare(self, left: Encodings, right: Encodings) -> Scored:
+        assert self.comparison is not None
+        return Scored(self.comparison.score(left, right), int((left.truncated | right.truncated).sum()))
 
     def outputs(self, texts: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
         """The network's row for each text, in order, and which texts were truncated."""
+        read = self.encode(texts)
+        return read.vectors, read.truncated
+
+    def encode(self, texts: Sequence[Any]) -> Encodings:
         rows = self.featurizer.encode(texts)
         batches = self._batches(rows)
 
-        def run_batch(batch: list[int]) -> np.ndarray:
+        def run_batch(batch: list[int]) -> Sequence[np.ndarray]:
             return self.run(self.featurizer.collate([rows[place] for place in batch], self.pad_to))
 
         # Threads share out whole batches, so their number cannot change any sum's order.
         mapper = self.pool.map if self.pool and len(batches) > 1 else map
-        stacked = np.concatenate(list(mapper(run_batch, batches)))
-        outputs = np.empty_like(stacked)
-        outputs[[place for batch in batches for place in batch]] = stacked
-        return outputs, np.array([row.truncated for row in rows])
+        vectors, *states = zip(*mapper(run_batch, batches), strict=True)
+        order = [place for batch in batches for place in batch]
+        back, truncated = np.argsort(order), np.array([row.truncated for row in rows])
+        if not states:
+            return Encodings(np.concatenate(vectors)[back], truncated)
+        tokens, spans = pack_tokens(states[0], np.array([rows[place].length for place in order]))
+        return Encodings(np.concatenate(vectors)[back], truncated, tokens, spans[back])
 
     def _batches(self, rows: Sequence[Encoded]) -> list[list[int]]:
         lengths = [self.pad_to or row.length for row in rows]
@@ -84,3 +84,7 @@ class Pipeline:
             else:
                 batches.append([place])
         return batches
+
+
+def _own_scores(read: Encodings) -> Scored:
+    return Scored(read.vectors[:, 0], int(read.truncated.sum()))

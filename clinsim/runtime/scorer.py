@@ -13,8 +13,9 @@ import numpy as np
 
 from clinsim.data.pairs import Pair, Scale
 from clinsim.errors import ClinsimError, TruncationWarning
+from clinsim.runtime.comparison import Comparison, Encodings
 from clinsim.runtime.index import Index, read_index
-from clinsim.runtime.manifest import MODEL_FILE, Manifest, read_manifest, verify_files
+from clinsim.runtime.manifest import HEAD_FILE, MODEL_FILE, Manifest, read_manifest, verify_files
 from clinsim.runtime.pipeline import Pipeline, Scored
 from clinsim.runtime.ranking import Ranking, rank, score_until, text_cost
 from clinsim.runtime.session import open_graph
@@ -41,7 +42,7 @@ class Scorer:
         except OSError as error:
             raise ClinsimError(f"Cannot read {error.filename or folder}: {error.strerror}.") from None
         self._identity: str = self._manifest.identity
-        self._pipeline: Pipeline = _open_pipeline(folder, self._manifest, threads, exact)
+        self._pipeline: Pipeline = open_pipeline(folder, self._manifest, threads, exact)
 
     @property
     def scale(self) -> Scale | None:
@@ -56,7 +57,7 @@ class Scorer:
     @property
     def two_towers(self) -> bool:
         """Whether sentences are encoded apart, which `index` needs."""
-        return self._pipeline.cosine is not None
+        return self._pipeline.encodes_apart
 
     def score(self, pairs: Iterable[Sequence[str]]) -> np.ndarray:
         """One score for each pair, on the data's scale. Warns with a count if any pair was truncated."""
@@ -113,18 +114,16 @@ class Scorer:
         return index
 
     def _range_scorer(self, query: str, candidates: list[str] | Index) -> Callable[[int, int], Scored]:
-        pipeline, cosine = self._pipeline, self._pipeline.cosine
-        if cosine is None:
+        pipeline = self._pipeline
+        if not pipeline.encodes_apart:
             assert not isinstance(candidates, Index)
             return lambda start, stop: pipeline.score([(query, text) for text in candidates[start:stop]])
-        query_vector, query_cut = pipeline.outputs([query])
+        encoded = pipeline.encode([query])
 
         def score_range(start: int, stop: int) -> Scored:
             if isinstance(candidates, Index):
-                vectors, cut = candidates._vectors[start:stop], candidates._truncated[start:stop]
-            else:
-                vectors, cut = pipeline.outputs(candidates[start:stop])
-            return Scored(cosine.score(query_vector, vectors), int((cut | query_cut).sum()))
+                return pipeline.compare(encoded, Encodings(candidates._vectors, candidates._truncated)[start:stop])
+            return pipeline.compare(encoded, pipeline.encode(candidates[start:stop]))
 
         return score_range
 
@@ -136,9 +135,11 @@ class Scorer:
         return lambda place: text_cost(candidates[place], limit, query_tokens)
 
 
-def _open_pipeline(folder: Path, manifest: Manifest, threads: int, exact: bool) -> Pipeline:
+def open_pipeline(folder: Path, manifest: Manifest, threads: int, exact: bool) -> Pipeline:
+    """Opens a bundle's featurizer and graphs, without checking its files."""
     try:
         featurizer, run = manifest.featurizer.load(folder), open_graph(folder / MODEL_FILE)
+        head = open_graph(folder / HEAD_FILE) if manifest.head else None
     except ClinsimError:
         raise
     except Exception as error:  # the errors of ONNX Runtime and tokenizers share no narrower class
@@ -148,7 +149,8 @@ def _open_pipeline(folder: Path, manifest: Manifest, threads: int, exact: bool) 
             "Upgrade onnxruntime and tokenizers to the versions that exported it."
         ) from error
     pool = ThreadPoolExecutor(threads) if threads > 1 else None
-    return Pipeline(featurizer, run, manifest.cosine, batch_size=1 if exact else manifest.batch_size, pool=pool)
+    comparison = Comparison(manifest.cosine, head) if manifest.cosine else None
+    return Pipeline(featurizer, run, comparison, batch_size=1 if exact else manifest.batch_size, pool=pool)
 
 
 def _is_ordered(values: object) -> bool:

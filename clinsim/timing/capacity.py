@@ -1,13 +1,17 @@
-"""The most candidates that one query can be ranked against within the budget, found by running it."""
+"""The most candidates that one query can be ranked against within the budget, found by running it.
+
+A deadline is kept by the clock, so this is in wall time. Models take their queries in turns, so that a slow spell of
+the machine falls on all of them.
+"""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from clinsim.data.pairs import Pair
-from clinsim.results import INDEXED_LIMIT
+from clinsim.results import INDEXED_LIMIT, Interval, Record
 from clinsim.runtime import Index, Scorer
 from clinsim.timing.throughput import spread_sample
 
@@ -15,42 +19,95 @@ _QUERIES = 20  # the fewest that have a 95th percentile
 _CLOSE_ENOUGH = 0.05
 _STALL_RETRIES = 2
 _TOP_K = 10
+_OWN_CORE = 0.9  # CPU time over wall time; below it, something else had the core
+_MOST = 10**7
+
+Query = Callable[[int], object]  # runs the query of that number
+Search = Generator[int, float, int]  # yields a count to try, is sent its 95th percentile, and returns the answer
 
 
-def rerank_p95_ms(scorer: Scorer, pairs: Sequence[Pair], count: int) -> float:
-    queries, pool = _queries(pairs), _candidate_pool(pairs)
-    # Each query meets other candidates, as it would in a search engine.
-    lists = [[pool[(turn * count + n) % len(pool)] for n in range(count)] for turn in range(len(queries))]
-    return _p95_ms(scorer, queries, lists)
+class Capacity(Record):
+    candidates: int
+    interval: Interval | None  # from resampling the queries of the trial that passed
 
 
-def rerank_capacity(scorer: Scorer, pairs: Sequence[Pair], budget_ms: float, pairs_in_budget: float) -> int:
-    guess = int(pairs_in_budget * (1.7 if scorer.two_towers else 0.7))
-    return largest_within(partial(rerank_p95_ms, scorer, pairs), budget_ms, guess)
+class Trials:
+    """Runs queries against the clock, and keeps account of whether they had the core to themselves."""
+
+    def __init__(self, budget_ms: float, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._budget_ms, self._clock = budget_ms, clock
+        self._generator = np.random.default_rng(0)
+        self._cpu = self._wall = 0.0
+
+    @property
+    def core_shared(self) -> bool:
+        return self._cpu < _OWN_CORE * self._wall
+
+    def times_ms(self, queries: Mapping[str, Query]) -> dict[str, list[float]]:
+        """A model stops at its second late query, which already puts its 95th percentile over the budget."""
+        times: dict[str, list[float]] = {name: [] for name in queries}
+        for number in range(_QUERIES):
+            for name in self._generator.permutation(list(queries)).tolist():
+                if sum(took > self._budget_ms for took in times[name]) < 2:
+                    wall, cpu, started = time.perf_counter(), time.process_time(), self._clock()
+                    queries[name](number)
+                    times[name].append((self._clock() - started) * 1000)
+                    self._cpu += time.process_time() - cpu
+                    self._wall += time.perf_counter() - wall
+        return times
+
+    def fitting(self, scorers: Mapping[str, Scorer], pairs: Sequence[Pair], count: int) -> set[str]:
+        """Those that rerank `count` candidates within the budget."""
+        times = self.times_ms({name: _reranking(scorer, pairs, count) for name, scorer in scorers.items()})
+        return {name for name, took in times.items() if _p95(took) <= self._budget_ms}
+
+    def search(self, searches: Mapping[str, tuple[Search, Callable[[int], Query]]]) -> dict[str, Capacity]:
+        """Advances every search by one trial at a time."""
+        counts = {name: next(search) for name, (search, _) in searches.items()}
+        ran: dict[tuple[str, int], list[float]] = {}
+        found = {}
+        while counts:
+            for name, times in self.times_ms({name: searches[name][1](n) for name, n in counts.items()}).items():
+                ran[name, counts[name]] = times
+                try:
+                    counts[name] = searches[name][0].send(_p95(times))
+                except StopIteration as end:
+                    del counts[name]
+                    found[name] = Capacity(candidates=end.value, interval=_reach(end.value, ran.get((name, end.value))))
+        return found
+
+    def rerank_capacities(
+        self,
+        scorers: Mapping[str, Scorer],
+        pairs: Sequence[Pair],
+        pairs_in_budget: Mapping[str, float],
+        known: Mapping[str, tuple[int, int]] | None = None,
+    ) -> dict[str, Capacity]:
+        """`known` holds, for a model that was tried before, a count that passed and the most that could."""
+        searches = {}
+        for name, scorer in scorers.items():
+            guess = int(pairs_in_budget[name] * (1.5 if scorer.two_towers else 0.7))
+            search = search_largest(self._budget_ms, guess, *(known or {}).get(name, (0, _MOST)))
+            searches[name] = (search, partial(_reranking, scorer, pairs))
+        return self.search(searches)
+
+    def indexed_capacities(self, scorers: Mapping[str, Scorer], pairs: Sequence[Pair]) -> dict[str, Capacity]:
+        """The same with the candidates encoded beforehand, for the models that can do that."""
+        return self.search(
+            {
+                name: (search_largest(self._budget_ms, INDEXED_LIMIT, 0, INDEXED_LIMIT), partial(_indexed, one, pairs))
+                for name, one in scorers.items()
+                if one.two_towers
+            }
+        )
 
 
-def indexed_capacity(scorer: Scorer, pairs: Sequence[Pair], budget_ms: float) -> int | None:
-    """The same with the candidates encoded beforehand; None for a model that cannot do that."""
-    if not scorer.two_towers:
-        return None
-    queries = _queries(pairs)
-    seed = scorer.index(queries)
-
-    def p95_ms(count: int) -> float:
-        # A dot product costs the same whatever the vector holds, so a few real ones are repeated.
-        rows = np.arange(count) % len(seed)
-        index = Index(seed._vectors[rows], seed._truncated[rows], seed._model)
-        return _p95_ms(scorer, queries, [index] * len(queries))
-
-    return largest_within(p95_ms, budget_ms, guess=INDEXED_LIMIT, most=INDEXED_LIMIT)
-
-
-def largest_within(p95_ms: Callable[[int], float], budget_ms: float, guess: int, most: int = 10**7) -> int:
-    """Always a count that was run and passed (or 0), and within 5% of one that fails or would."""
-    passed, failed, count = 0, most + 1, max(1, guess)
+def search_largest(budget_ms: float, guess: int, passed: int = 0, most: int = _MOST) -> Search:
+    """Ends on a count that was run and passed (or `passed`), and within 5% of one that fails or would."""
+    failed, count = most + 1, min(max(passed + 1, guess), most)
     passed_ms, retries = budget_ms, _STALL_RETRIES
     while True:
-        took = p95_ms(count)
+        took = yield count
         if took <= budget_ms:
             passed, passed_ms = count, took
             if took >= budget_ms * (1 - _CLOSE_ENOUGH):
@@ -68,20 +125,36 @@ def largest_within(p95_ms: Callable[[int], float], budget_ms: float, guess: int,
             count = passed + 1 if count == passed else (passed + failed) // 2
 
 
-def _p95_ms(scorer: Scorer, queries: Sequence[str], lists: Sequence[Sequence[str] | Index]) -> float:
-    times = []
-    for query, candidates in zip(queries, lists, strict=True):
-        started = time.perf_counter()
-        scorer.rerank(query, candidates, top_k=_TOP_K)
-        times.append((time.perf_counter() - started) * 1000)
+def _p95(times: Sequence[float]) -> float:
     return float(np.percentile(times, 95))
+
+
+def _reach(count: int, times: Sequence[float] | None) -> Interval | None:
+    """The counts that the trial's pace would allow at the ends of its 95th percentile's interval."""
+    if not times:
+        return None
+    draws = np.percentile(np.random.default_rng(0).choice(times, (200, len(times))), 95, axis=1)
+    low, high = count * _p95(times) / np.percentile(draws, [97.5, 2.5])
+    return float(low), float(high)
+
+
+def _reranking(scorer: Scorer, pairs: Sequence[Pair], count: int) -> Query:
+    # Shuffled, because files are often sorted by source, and so by length.
+    queries, pool = _queries(pairs), [pairs[place][1] for place in np.random.default_rng(0).permutation(len(pairs))]
+    # Each query meets other candidates, as it would in a search engine.
+    lists = [[pool[(number * count + n) % len(pool)] for n in range(count)] for number in range(_QUERIES)]
+    return lambda number: scorer.rerank(queries[number], lists[number], top_k=_TOP_K)
+
+
+def _indexed(scorer: Scorer, pairs: Sequence[Pair], count: int) -> Query:
+    queries = _queries(pairs)
+    # A dot product costs the same whatever the vector holds, so a few real ones are repeated.
+    seed = scorer.index(queries)
+    rows = np.arange(count) % len(seed)
+    index = Index(seed._vectors[rows], seed._truncated[rows], seed._model)
+    return lambda number: scorer.rerank(queries[number], index, top_k=_TOP_K)
 
 
 def _queries(pairs: Sequence[Pair]) -> list[str]:
     sample = spread_sample(pairs, _QUERIES)
-    return [sample[turn % len(sample)][0] for turn in range(_QUERIES)]
-
-
-def _candidate_pool(pairs: Sequence[Pair]) -> list[str]:
-    # Shuffled, because files are often sorted by source, and so by length.
-    return [pairs[place][1] for place in np.random.default_rng(0).permutation(len(pairs))]
+    return [sample[number % len(sample)][0] for number in range(_QUERIES)]

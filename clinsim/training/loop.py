@@ -9,15 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from clinsim.errors import ClinsimError
-from clinsim.evaluation.metrics import pearson
+from clinsim.evaluation.criteria import CRITERIA
 from clinsim.family import Fitting
 from clinsim.progress import notice, track
+from clinsim.training.device import mixed_precision
 from clinsim.training.model import TorchModel
 from clinsim.training.resume import PhaseState
 from clinsim.training.schedule import Schedule
 
 _BATCHES_SORTED_TOGETHER = 40
 _STEPS_BETWEEN_CHECKS = 32  # reading a loss waits for the GPU
+_EXTRA_EPOCH_RATE = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,13 @@ def train(model: TorchModel, phase: Phase, fitting: Fitting) -> None:
     optimizer = _optimizer(model, modules, phase.schedule)
     state = PhaseState(fitting.work / f"{phase.name}.safetensors", modules, optimizer)
     epochs = phase.schedule.epochs_for(len(phase.lengths))
-    if 0 < state.epoch < epochs:
-        notice(f"  {phase.name}: resuming after epoch {state.epoch} of {epochs}")
-    for epoch in range(state.epoch, epochs):
+    patience = (phase.choose_on_dev and phase.schedule.patience) or 0
+    if 0 < state.epoch < max(epochs, state.gained + patience):
+        notice(f"  {phase.name}: resuming after epoch {state.epoch}")
+    while (epoch := state.epoch) < max(epochs, state.gained + patience):
         _run_epoch(modules, optimizer, phase, fitting, epoch, epochs)
-        quality = _dev_pearson(model, fitting) if phase.choose_on_dev else float(epoch)
-        state.finish_epoch(quality, last=epoch + 1 == epochs)
+        quality = _dev_quality(model, fitting) if phase.choose_on_dev else float(epoch)
+        state.finish_epoch(quality, last=epoch + 1 == epochs and not patience)
     modules.load_state_dict(state.best)
     modules.eval()
 
@@ -53,21 +56,20 @@ def _run_epoch(
     generator = np.random.default_rng([fitting.seed, epoch, *phase.name.encode()])
     torch.manual_seed(int(generator.integers(2**62)))
     batches = _length_batches(phase.lengths, phase.schedule.batch_size, generator)
-    on_gpu = fitting.device.startswith("cuda")
-    mixed = on_gpu and modules["network"].mixed_precision and torch.cuda.is_bf16_supported(including_emulation=False)
     modules.train()
     total = torch.zeros((), device=fitting.device)
-    for step, rows in enumerate(track(batches, f"{phase.name}, epoch {epoch + 1} of {epochs}")):
-        share = _rate_share((epoch * len(batches) + step + 0.5) / (epochs * len(batches)), phase.schedule.warmup)
+    planned = f" of {epochs}" if epoch < epochs else ", while dev improves"
+    for step, rows in enumerate(track(batches, f"{phase.name}, epoch {epoch + 1}{planned}")):
+        share = _rate_share(epoch + (step + 0.5) / len(batches), epochs, phase.schedule.warmup)
         for group in optimizer.param_groups:
             group["lr"] = group["peak"] * share
-        with torch.autocast("cuda", torch.bfloat16, enabled=True) if mixed else torch.enable_grad():
+        with mixed_precision(modules["network"]):
             loss = phase.loss(rows)
         total += loss.detach()
         if (step % _STEPS_BETWEEN_CHECKS == 0 or step + 1 == len(batches)) and not torch.isfinite(total):
             raise ClinsimError(f"Training diverged in epoch {epoch + 1} of {phase.name}. Lower its learning_rate.")
         loss.backward()
-        nn.utils.clip_grad_norm_(modules.parameters(), 1.0, foreach=True)
+        nn.utils.clip_grad_norm_(modules.parameters(), 1.0, foreach=fitting.device != "mps")
         optimizer.step()
         optimizer.zero_grad()
 
@@ -82,9 +84,13 @@ def _length_batches(lengths: Sequence[int], size: int, generator: np.random.Gene
     return [batches[place] for place in generator.permutation(len(batches))]
 
 
-def _rate_share(progress: float, warmup: float | None) -> float:
+def _rate_share(done: float, epochs: int, warmup: float | None) -> float:
+    """The share of the peak rate after `done` epochs. An epoch beyond the plan is a short decay of its own."""
     if warmup is None:
         return 1.0
+    if done > epochs:
+        return _EXTRA_EPOCH_RATE * (1 - done % 1)
+    progress = done / epochs
     return progress / warmup if progress < warmup else (1 - progress) / (1 - warmup)
 
 
@@ -100,7 +106,8 @@ def _optimizer(model: TorchModel, modules: nn.ModuleDict, schedule: Schedule) ->
     return torch.optim.AdamW(groups, weight_decay=0.01 if schedule.optimizer == "adamw" else 0.0, fused=True)
 
 
-def _dev_pearson(model: TorchModel, fitting: Fitting) -> float:
-    assert fitting.dev.scores is not None
-    value = pearson(fitting.dev.scores, model.pipeline().score(fitting.dev.texts).scores)
+def _dev_quality(model: TorchModel, fitting: Fitting) -> float:
+    with mixed_precision(model.network):
+        scores = model.pipeline().score(fitting.dev.texts).scores
+    value = CRITERIA[fitting.criterion].quality(fitting.dev, scores)
     return -math.inf if value is None else value

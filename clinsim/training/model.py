@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,19 +16,23 @@ from torch import Tensor, nn
 
 from clinsim.data.pairs import Scale
 from clinsim.family import Graph
-from clinsim.runtime.featurizer import Encoded, Featurizer, Feeds
-from clinsim.runtime.manifest import FeaturizerSettings
-from clinsim.runtime.pipeline import Cosine, Pipeline
+from clinsim.runtime.comparison import Comparison, Cosine
+from clinsim.runtime.featurizer import Encoded, Featurizer, Feeds, Run
+from clinsim.runtime.manifest import HEAD_FILE, FeaturizerSettings
+from clinsim.runtime.pipeline import Pipeline
+from clinsim.training.head import AlignmentHead
 
 DESCRIPTION_FILE = "model.json"
 _WEIGHTS_FILE = "weights.safetensors"
+
+Axes = dict[str, dict[int, str]]  # for each input or output of a graph, the names of the axes that vary
 
 
 class Network(nn.Module):
     """Maps a featurizer's arrays, by name, to scores shaped [batch, 1], where 0 to 1 spans the scale."""
 
     kind: ClassVar[str]  # saved files hold this name, never a module path
-    mixed_precision: ClassVar[bool] = True  # on a GPU; a small network gains nothing from it, and loses digits
+    mixed_precision: ClassVar[bool] = True  # a small network gains nothing from it, and loses digits
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
@@ -42,19 +47,31 @@ class Network(nn.Module):
 
 
 class Towers(Network):
-    """Maps one sentence to a unit vector. A pair's score is their cosine, calibrated to the scale."""
+    """Encodes each sentence apart, as a unit vector. A pair's score is their cosine, calibrated to the scale.
+
+    With a `head`, the cosine is first corrected from the two sentences' token states.
+    """
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
         self.line = nn.Parameter(torch.tensor([1.0, 0.0]))  # stored weights have it under this name
+        self.head: AlignmentHead | None = None
 
     @property
     def calibration(self) -> nn.Parameter:
         """The slope and intercept from a cosine to a score."""
         return self.line
 
-    def compare(self, left: Tensor, right: Tensor) -> Tensor:
-        return self.calibration[0] * (left * right).sum(-1) + self.calibration[1]
+    def encode(self, **feeds: Tensor) -> tuple[Tensor, ...]:
+        """Vectors [batch, width], and then, for a head, token states [batch, tokens, token width]."""
+        return (self(**feeds),)
+
+    def compare(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> Tensor:
+        """Scores [batch] from two encodings. Vectors without their token states get the cosine alone."""
+        cosines = (left[0] * right[0]).sum(-1, keepdim=True)
+        if self.head and len(left) > 1:
+            cosines = self.head(left[1], right[1], cosines)
+        return self.calibration[0] * cosines[:, 0] + self.calibration[1]
 
 
 class _OnScale(nn.Module):
@@ -64,12 +81,14 @@ class _OnScale(nn.Module):
         super().__init__()
         self.network, self.scale, self.inputs = network, scale, inputs
 
-    def forward(self, *arrays: Tensor) -> Tensor:
-        output = self.network(**dict(zip(self.inputs, arrays, strict=True)))
-        if self.scale is None or isinstance(self.network, Towers):
-            return output
+    def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
+        feeds = dict(zip(self.inputs, arrays, strict=True))
+        if isinstance(self.network, Towers):
+            return self.network.encode(**feeds)
+        if self.scale is None:
+            return (self.network(**feeds),)
         low, high = self.scale
-        return low + (high - low) * output.clamp(0, 1)
+        return (low + (high - low) * self.network(**feeds).float().clamp(0, 1),)
 
 
 @dataclass(frozen=True)
@@ -96,41 +115,42 @@ class TorchModel:
 
     def pipeline(self, batch_size: int = 32, pad_to: int | None = None) -> Pipeline:
         self.network.eval()
+        run = self._runner(lambda feeds: _OnScale(self.network, self.scale, list(feeds))(*feeds.values()))
+        return Pipeline(self.featurizer, run, self._comparison(), batch_size, pad_to)
+
+    def _runner(self, forward: Callable[[dict[str, Tensor]], Sequence[Tensor]]) -> Run:
         device = self.device
 
-        def run(feeds: Feeds) -> np.ndarray:
+        def run(feeds: Feeds) -> list[np.ndarray]:
             with torch.inference_mode():
-                arrays = [torch.from_numpy(array).to(device) for array in feeds.values()]
-                return _OnScale(self.network, self.scale, list(feeds))(*arrays).cpu().numpy()
+                outputs = forward({name: torch.from_numpy(array).to(device) for name, array in feeds.items()})
+                return [output.float().cpu().numpy() for output in outputs]
 
-        return Pipeline(self.featurizer, run, self._cosine(), batch_size, pad_to)
+        return run
 
-    def _cosine(self) -> Cosine | None:
+    def _comparison(self) -> Comparison | None:
         if not isinstance(self.network, Towers):
             return None
         assert self.scale is not None
-        (slope, intercept), (low, high) = self.network.calibration.tolist(), self.scale
-        return Cosine(slope=slope * (high - low), intercept=low + intercept * (high - low), low=low, high=high)
+        (slope, intercept), (low, high), head = self.network.calibration.tolist(), self.scale, self.network.head
+        cosine = Cosine(slope=slope * (high - low), intercept=low + intercept * (high - low), low=low, high=high)
+        return Comparison(cosine, self._runner(partial(_in_float, head)) if head else None)
 
     def write_onnx(self, path: Path, example: Feeds) -> Graph:
-        output = "vector" if isinstance(self.network, Towers) else "logits"  # Optimum reads "logits"
+        """A head gets a graph of its own beside `path`, since a query is encoded once and compared many times."""
+        inputs = {name: torch.from_numpy(array) for name, array in example.items()}
         axes = {
             name: {0: "batch", 1: "tokens"} if array.dtype.kind == "i" or array.ndim > 2 else {0: "batch"}
             for name, array in example.items()
         }
-        with warnings.catch_warnings():
-            # The tracer warns of every shape that it might have frozen. The parity check finds out whether it did.
-            warnings.simplefilter("ignore")
-            torch.onnx.export(
-                _OnScale(self.network, self.scale, list(example)).eval(),
-                tuple(torch.from_numpy(array) for array in example.values()),
-                str(path),
-                input_names=list(example),
-                output_names=[output],
-                dynamic_axes=axes | {output: {0: "batch"}},
-                opset_version=17,
-                dynamo=False,  # ONNX Runtime's fusion passes recognise the tracer's graphs
-            )
+        outputs = {"vector" if isinstance(self.network, Towers) else "logits": {0: "batch"}}  # Optimum reads "logits"
+        if isinstance(self.network, Towers) and self.network.head:
+            outputs["states"] = {0: "batch", 1: "tokens"}
+            states = self.network.encode(**inputs)[1].detach()
+            sides = {"left": states, "right": states[:, 1:], "cosine": states[:, 0, :1]}
+            lengths = {side: {0: "batch", 1: f"{side}_tokens"} for side in ("left", "right")} | {"cosine": {0: "batch"}}
+            _trace(self.network.head, sides, lengths, {"similarity": {0: "batch"}}, path.with_name(HEAD_FILE))
+        _trace(_OnScale(self.network, self.scale, list(example)), inputs, axes, outputs, path)
         return self.network.graph()
 
     def save(self, folder: Path) -> None:
@@ -150,8 +170,29 @@ class TorchModel:
         network = build(description["blueprint"])
         network.load_state_dict(load_file(folder / _WEIGHTS_FILE))
         settings: FeaturizerSettings = TypeAdapter(FeaturizerSettings).validate_python(description["featurizer"])
-        low, high = description["scale"]
-        return cls(network.eval(), settings.load(folder), (low, high))
+        scale = description["scale"]
+        return cls(network.eval(), settings.load(folder), (scale[0], scale[1]) if scale else None)
+
+
+def _in_float(head: AlignmentHead, feeds: dict[str, Tensor]) -> list[Tensor]:
+    with torch.autocast(feeds["cosine"].device.type, enabled=False):
+        return [head(**feeds)]
+
+
+def _trace(module: nn.Module, inputs: dict[str, Tensor], input_axes: Axes, output_axes: Axes, path: Path) -> None:
+    with warnings.catch_warnings():
+        # The tracer warns of every shape that it might have frozen. The parity check finds out whether it did.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            str(path),
+            input_names=list(inputs),
+            output_names=list(output_axes),
+            dynamic_axes=input_axes | output_axes,
+            opset_version=17,
+            dynamo=False,  # ONNX Runtime's fusion passes recognise the tracer's graphs
+        )
 
 
 def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -16,6 +16,7 @@ class Schedule(Settings):
     min_steps: NonNegativeInt = 0  # small data gets more epochs to reach this, up to twice as many
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
     warmup: NonNegativeFloat | None = 0.1  # the share of steps before a linear decay; None keeps the rate constant
+    patience: PositiveInt | None = None  # after `epochs`, it goes on until this many in a row fail to improve dev
 
     def epochs_for(self, rows: int) -> int:
         steps = max(1, math.ceil(rows / self.batch_size))

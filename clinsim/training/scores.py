@@ -34,12 +34,14 @@ class EncodedPairs:
         self.lengths = [max(row.length for row in rows) for rows in zip(*self._sides, strict=True)]
 
     def forward(self, rows: list[int]) -> tuple[Tensor, Tensor | None]:
-        """Unit scores; and for two towers the vectors, first sentences before second ones."""
+        """Unit scores [rows]; and for two towers the vectors [2 * rows, width], first sentences before second ones."""
         network = self._model.network
-        output = network(**self._model.tensors([side[row] for side in self._sides for row in rows])).float()
-        if isinstance(network, Towers):
-            return network.compare(*output.chunk(2)), output
-        return output[:, 0], None
+        feeds = self._model.tensors([side[row] for side in self._sides for row in rows])
+        if not isinstance(network, Towers):
+            return network(**feeds).float()[:, 0], None
+        encoded = [part.float() for part in network.encode(**feeds)]
+        with torch.autocast(self._model.device.type, enabled=False):  # a score needs more digits than bfloat16 has
+            return network.compare(*zip(*(part.chunk(2) for part in encoded), strict=True)), encoded[0]
 
 
 def calibrate(model: TorchModel, pairs: Sequence[Pair], targets: np.ndarray) -> None:

@@ -9,17 +9,17 @@ import numpy as np
 from clinsim.data import Pair, ReadOptions, load_scored, stream_pairs
 from clinsim.errors import ClinsimError
 from clinsim.progress import notice
-from clinsim.results import INDEXED_LIMIT, Machine, Record
+from clinsim.results import INDEXED_LIMIT, Interval, Machine, Record
 from clinsim.runtime import load
 from clinsim.runtime.reference import read_reference
-from clinsim.timing.capacity import indexed_capacity, rerank_capacity
+from clinsim.timing.capacity import Trials
 from clinsim.timing.machine import describe_machine, pin
 from clinsim.timing.throughput import interleave, size_workload
 
 _TOLERATED_SHARE = 0.01
 _MOST_PAIRS = 100_000
-_ROUNDS = 5
-_ROUND_BUDGETS = 3  # a round scores about this many budgets' worth of pairs
+_PERIODS = 5
+_PERIOD_BUDGETS = 3  # a period lasts about this many budgets
 _FEWEST_PAIRS = 32
 
 
@@ -37,12 +37,15 @@ class Benchmark(Record):
     exact: bool
     pairs_in_budget: float
     pairs_spread: tuple[float, float]
+    pairs_interval: Interval
     rerank_in_budget: int
+    rerank_interval: Interval | None
     indexed_in_budget: int | None
     cpu_share: float
+    core_shared: bool
 
     def describe(self) -> str:
-        check, (slowest, fastest) = self.reference, self.pairs_spread
+        check, (slowest, fastest) = self.reference, self.pairs_interval
         cores = "1 core" if self.threads == 1 else f"{self.threads} cores (a report's figures are for 1)"
         lines = {
             "checksums": "ok",
@@ -55,6 +58,8 @@ class Benchmark(Record):
         if self.indexed_in_budget is not None:
             least = "at least " if self.indexed_in_budget >= INDEXED_LIMIT else ""
             lines["indexed_in_budget"] = f"{least}{self.indexed_in_budget:,} candidates, if encoded beforehand"
+        if self.core_shared:
+            lines["warning"] = "the core was shared, so the candidate counts are too low. Repeat on an idle machine."
         return "\n".join(f"{name:<19}{value}" for name, value in lines.items())
 
 
@@ -92,8 +97,11 @@ def bench_bundle(bundle: Path, pairs: Sequence[Pair], budget_ms: float, threads:
     notice("The bundle is whole and its reference pairs agree. Timing it now; keep the machine idle.")
     pin(threads)  # before the model starts its threads, which inherit the cores
     model = load(bundle, threads, exact=exact)
-    workload = size_workload(model.score_counted, pairs, _ROUND_BUDGETS * budget_ms / 1000, _FEWEST_PAIRS)
-    throughput = interleave({"bundle": workload}, _ROUNDS)["bundle"]
+    workload = size_workload(model.score_counted, pairs, _FEWEST_PAIRS * threads)
+    throughput = interleave({"": workload}, _PERIODS, _PERIOD_BUDGETS * budget_ms / 1000, by_wall=threads > 1)[""]
+    trials = Trials(budget_ms)
+    reranked = trials.rerank_capacities({"": model}, pairs, {"": throughput.in_budget(budget_ms)})[""]
+    indexed = trials.indexed_capacities({"": model}, pairs).get("")
     return Benchmark(
         machine=machine,
         reference=reference,
@@ -102,7 +110,10 @@ def bench_bundle(bundle: Path, pairs: Sequence[Pair], budget_ms: float, threads:
         exact=exact,
         pairs_in_budget=throughput.in_budget(budget_ms),
         pairs_spread=throughput.spread(budget_ms),
-        rerank_in_budget=rerank_capacity(model, pairs, budget_ms, throughput.in_budget(budget_ms)),
-        indexed_in_budget=indexed_capacity(model, pairs, budget_ms),
+        pairs_interval=throughput.interval(budget_ms),
+        rerank_in_budget=reranked.candidates,
+        rerank_interval=reranked.interval,
+        indexed_in_budget=indexed.candidates if indexed else None,
+        core_shared=trials.core_shared,
         cpu_share=throughput.cpu_share,
     )

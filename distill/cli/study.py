@@ -58,6 +58,9 @@ def study(
     text: Annotated[
         list[str] | None, _option("Unlabelled sentences, one a line, for the students.", "FILE|DIR")
     ] = None,
+    controls: Annotated[
+        bool | None, _option("Train each student's twin that has no teacher.", None, "controls")
+    ] = None,
     stand_in: Annotated[bool | None, _option("Swap a checkpoint that cannot be had for a public one.")] = None,
     path: Annotated[
         list[str] | None, _option("Your copy of a named checkpoint, glove, biosentvec, or a lexicon.", "NAME=PATH")

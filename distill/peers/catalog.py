@@ -19,6 +19,8 @@ class Peer:
     requirement: str
     distributions: tuple[str, ...]  # its own first
     from_minilm: bool = True  # else from the study's first cross-encoder
+    epochs: int = 0  # that it trains for
+    relative_cost: float = 1.0  # of scoring a pair, against the model that it starts from
 
 
 PEERS = {
@@ -30,8 +32,9 @@ PEERS = {
         "torch",
         "sentence-transformers[train]",
         ("sentence-transformers", "datasets", "accelerate"),
+        epochs=4,
     ),
-    "model2vec": Peer("model2vec from {}", "torch", "model2vec[distill]", ("model2vec", "torch")),
+    "model2vec": Peer("model2vec from {}", "torch", "model2vec[distill]", ("model2vec", "torch"), relative_cost=0.01),
 }
 
 _LIST_VERSIONS = """

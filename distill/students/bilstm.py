@@ -3,17 +3,46 @@
 Its score is a cosine, not Tang's dense head, so that it can match a teacher's sentence vectors and be indexed.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from baselines.token_table import read_token_table
 from clinsim.family import Fitting
 from clinsim.training.model import TorchModel, Towers
-from distill.students.settings import BiLstmSettings
+from clinsim.training.schedule import Schedule
+from distill.students.family import Family, Student
 from distill.teaching.lessons import Lessons
 from distill.teaching.score_matching import teach_towers
+from distill.teaching.settings import StudentSettings, Teaching
+
+
+class BiLstmSettings(StudentSettings):
+    shapes = tuple(
+        {"token_width": tokens, "input_width": read, "hidden": hidden}
+        for tokens, read, hidden in ((384, 256, 192), (384, 128, 128), (256, 128, 96), (256, 64, 64), (128, 64, 32))
+    )
+
+    token_width: PositiveInt = 384
+    input_width: PositiveInt = 256  # the recurrence reads this many of a token's numbers; pooling reads them all
+    hidden: PositiveInt = 192  # in each direction
+    dropout: float = Field(0.0, ge=0, lt=1)
+    control: Schedule = Schedule(epochs=6, learning_rate=1e-3, batch_size=64, min_steps=200, patience=2)
+    teaching: Teaching = Teaching(
+        imitation=Schedule(epochs=3, learning_rate=3e-3, batch_size=256),
+        scores=Schedule(epochs=1, learning_rate=2e-3, batch_size=128, min_steps=200),
+        gold_repeats=3,
+        mined_share=0.085,
+        vector_weight=0.3,
+        contrast_weight=1,
+        contrast_share=0.25,
+    )
+
+    def label(self, start: str) -> str:
+        return f"BiLSTM, 2 × {self.hidden} units"
 
 
 class BiLstm(Towers):
@@ -66,5 +95,40 @@ def untrained_bilstm(settings: BiLstmSettings, fitting: Fitting) -> TorchModel:
     return TorchModel(network, table.featurizer(settings.max_length), fitting.scale)
 
 
-def fit_bilstm(settings: BiLstmSettings, fitting: Fitting, lessons: Lessons | None) -> TorchModel:
+def fit_bilstm(settings: BiLstmSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
     return teach_towers(untrained_bilstm(settings, fitting), settings, fitting, lessons)
+
+
+def _token_flops(settings: BiLstmSettings, _: Mapping[str, Any]) -> float:
+    # Trebled: a recurrence of small products runs at about a third of a transformer's pace.
+    return 3 * 16 * settings.hidden * (min(settings.input_width, settings.token_width) + settings.hidden)
+
+
+STUDENT = Student(
+    Family(
+        "bilstm",
+        fit_bilstm,
+        (BiLstm,),
+        _token_flops,
+        two_towers=True,
+        needs=("table",),
+        learns=("vectors", "substituted words"),
+        untrained=untrained_bilstm,
+    ),
+    BiLstmSettings(),
+    {
+        "quick": {
+            **BiLstmSettings.shapes[2],
+            "dropout": 0.1,
+            "teaching": {
+                "imitation": {"batch_size": 128},
+                "scores": {"epochs": 3, "learning_rate": 1e-3, "batch_size": 64, "min_steps": 0},
+                "gold_repeats": 1,
+                "mined_share": 0,
+                "vector_weight": 0.1,
+            },
+        },
+        "full": {"control": {"epochs": 10}, "teaching": {"imitation": {"epochs": 8}, "scores": {"epochs": 2}}},
+    },
+    usual_at=("quick", "standard", "full"),
+)

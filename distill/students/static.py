@@ -1,8 +1,10 @@
 """A token table with learned weights, and a small head over how well each word finds a match in the other sentence."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from baselines.token_table import read_token_table
@@ -11,16 +13,38 @@ from clinsim.runtime.token_pairs import TokenPairFeaturizer
 from clinsim.runtime.tokens import TokenFeaturizer
 from clinsim.training.loop import train
 from clinsim.training.model import Network, TorchModel, Towers
-from clinsim.training.scores import fit_to_gold
-from distill.students.settings import StaticSettings
+from clinsim.training.schedule import Schedule
+from distill.students.family import Family, Student
 from distill.teaching.lessons import Lessons, target_vectors, vector_phase
 from distill.teaching.score_matching import score_phase
+from distill.teaching.settings import StudentSettings, Teaching
 
 # Each token has this many weights: the first for the sentence's mean, the rest for what it costs when unmatched.
 # With several, a missing "no" and a missing noun can count differently.
 _CHANNELS = 8
 _HEAD_WIDTH = 32
 _BUNDLE_BATCH = 32
+
+
+class StaticSettings(StudentSettings):
+    shapes = tuple({"token_width": width} for width in (256, 128, 64))
+
+    token_width: PositiveInt = 256
+    control: Schedule = Schedule(
+        epochs=8, learning_rate=1e-3, batch_size=64, new_layer_rate=1e-2, min_steps=200, patience=2
+    )
+    teaching: Teaching = Teaching(
+        imitation=Schedule(epochs=2, learning_rate=5e-3, batch_size=512, new_layer_rate=2e-2),
+        scores=Schedule(epochs=4, learning_rate=2e-3, batch_size=256, new_layer_rate=1e-2, min_steps=200),
+        gold_weight=0.65,
+        gold_repeats=5,
+        mined_share=0.085,
+        contrast_weight=1,
+        contrast_share=0.125,
+    )
+
+    def label(self, start: str) -> str:
+        return f"Static table, {self.token_width} wide"
 
 
 class Static(Network):
@@ -35,18 +59,18 @@ class Static(Network):
         self.head = nn.Sequential(nn.Linear(features, _HEAD_WIDTH), nn.ReLU(), nn.Linear(_HEAD_WIDTH, 1))
 
     def read(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Unit token vectors, their weights (zero for padding), and the sentence's unit vector."""
-        tokens = self.tokens(ids)
+        """Looks a sentence up: unit token vectors, their weights (zero for padding), and the sentence's unit vector."""
+        tokens = self.tokens(ids)  # [batch, tokens, width]
         if not self.config["unit_tokens"]:
             tokens = nn.functional.normalize(tokens, dim=-1)
-        weights = self.log_weights(ids).exp() * (ids != self.config["pad_id"])[..., None]
+        weights = self.log_weights(ids).exp() * (ids != self.config["pad_id"])[..., None]  # [batch, tokens, channels]
         mean = (weights[:, None, :, 0] @ tokens)[:, 0]
         return tokens, weights, mean * (mean.square().sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
 
     def forward(self, left_ids: Tensor, right_ids: Tensor) -> Tensor:
         (left, left_weights, left_mean), (right, right_weights, right_mean) = self.read(left_ids), self.read(right_ids)
         real = (left_weights[:, :, :1] @ right_weights[:, None, :, 0]) > 0
-        cosines = (left @ right.transpose(1, 2)).clamp(min=0) * real
+        cosines = (left @ right.transpose(1, 2)).clamp(min=0) * real  # [batch, left tokens, right tokens]
         first = self._unmatched(cosines.amax(dim=2), left_weights)
         second = self._unmatched(cosines.amax(dim=1), right_weights)
         overall = (left_mean * right_mean).sum(dim=-1, keepdim=True)
@@ -56,7 +80,7 @@ class Static(Network):
     @staticmethod
     def _unmatched(best: Tensor, weights: Tensor) -> Tensor:
         gap = (1 - best)[:, None]
-        sums = torch.cat([gap, gap.square(), torch.ones_like(gap)], dim=1) @ weights
+        sums = torch.cat([gap, gap.square(), torch.ones_like(gap)], dim=1) @ weights  # [batch, 3, channels]
         totals = sums[:, 2] + 1e-6
         return torch.cat([sums[:, 0] / totals, sums[:, 1] / totals, sums[:, 0].tanh(), totals[:, :1].log() / 4], dim=-1)
 
@@ -114,15 +138,42 @@ def untrained_static(settings: StaticSettings, fitting: Fitting) -> TorchModel:
     return TorchModel(network, TokenPairFeaturizer(featurizer), fitting.scale)
 
 
-def fit_static(settings: StaticSettings, fitting: Fitting, lessons: Lessons | None) -> TorchModel:
+def fit_static(settings: StaticSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
     network, featurizer = _start(settings, fitting)
     model = TorchModel(network.to(fitting.device), TokenPairFeaturizer(featurizer), fitting.scale)
-    if lessons is None or settings.teaching is None:
-        fit_to_gold(model, settings.control, fitting)
-    else:
-        if lessons.teacher_vectors:
-            tower = TorchModel(_SentenceMean(network).to(fitting.device), featurizer, fitting.scale)
-            train(tower, vector_phase(tower, lessons, settings.teaching, target_vectors(tower, lessons)), fitting)
-        train(model, score_phase(model, lessons, settings.teaching, fitting), fitting)
+    if lessons.teacher_vectors:
+        tower = TorchModel(_SentenceMean(network).to(fitting.device), featurizer, fitting.scale)
+        train(tower, vector_phase(tower, lessons, settings.teaching, target_vectors(tower, lessons)), fitting)
+    train(model, score_phase(model, lessons, settings.teaching, fitting), fitting)
     network.finish()
     return model
+
+
+def _token_flops(settings: StaticSettings, _: Mapping[str, Any]) -> float:
+    return 600 * settings.token_width  # its time goes to moving memory, and to updating the whole table at each step
+
+
+STUDENT = Student(
+    Family(
+        "static",
+        fit_static,
+        (Static,),
+        _token_flops,
+        two_towers=False,
+        needs=("table",),
+        learns=("vectors", "substituted words"),
+        untrained=untrained_static,
+    ),
+    StaticSettings(),
+    {
+        "quick": {  # it is cheap, so it makes up for the small transfer set with more passes
+            "teaching": {
+                "imitation": {"epochs": 3},
+                "gold_weight": 0.5,
+                "gold_repeats": 4,
+                "mined_share": 0.2,
+                "contrast_share": 0.5,
+            }
+        }
+    },
+)

@@ -1,10 +1,11 @@
 """A two-tower transformer of few layers, with the attention heads and feed-forward units that matter least cut out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from baselines.checkpoints.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
@@ -13,13 +14,41 @@ from baselines.transformer import TransformerTowers
 from clinsim.errors import ClinsimError
 from clinsim.family import Fitting, Graph
 from clinsim.training.model import TorchModel
-from distill.students.settings import TowerSettings
+from clinsim.training.schedule import Schedule
+from distill.students.family import Family, Student
 from distill.students.tinybert import keep_layers
 from distill.teaching.lessons import Lessons
 from distill.teaching.score_matching import teach_towers
+from distill.teaching.settings import StudentSettings, Teaching
 
 _SENTENCES_WEIGHED = 512
 _BATCH = 32
+
+
+class TowerSettings(StudentSettings):
+    shapes = tuple(
+        {"layers": layers, "heads": heads, "feed_forward": width}
+        for layers, heads, width in ((4, 12, 768), (2, 12, 1280), (2, 8, 768), (2, 4, 384), (1, 6, 384))
+    )
+
+    layers: PositiveInt = 4
+    heads: PositiveInt = 12
+    feed_forward: PositiveInt = 768
+    token_width: NonNegativeInt = 256  # of the token table that is pooled beside the layers; 0 leaves it out
+    dropout: float | None = Field(0.0, ge=0, lt=1)  # None keeps the checkpoint's; a single epoch needs none
+    control: Schedule = Schedule(epochs=4, learning_rate=2e-4, new_layer_rate=1e-3, min_steps=100, patience=2)
+    teaching: Teaching = Teaching(
+        imitation=Schedule(epochs=1, learning_rate=5e-4, batch_size=64, new_layer_rate=3e-3),
+        imitation_share=0.7,
+        scores=Schedule(epochs=1, learning_rate=1e-4, batch_size=32, new_layer_rate=1e-3, min_steps=200),
+        vector_weight=0.3,
+        contrast_weight=1,
+        contrast_share=0.25,
+        contrast_margin=0.2,
+    )
+
+    def label(self, start: str) -> str:
+        return f"Tower, {self.layers}-layer, {self.heads} heads, {self.feed_forward} units"
 
 
 class _PooledWords(nn.Module):
@@ -151,5 +180,34 @@ def untrained_tower(settings: TowerSettings, fitting: Fitting) -> TorchModel:
     return TorchModel(network, featurizer, fitting.scale)
 
 
-def fit_tower(settings: TowerSettings, fitting: Fitting, lessons: Lessons | None) -> TorchModel:
+def fit_tower(settings: TowerSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
     return teach_towers(untrained_tower(settings, fitting), settings, fitting, lessons)
+
+
+def _token_flops(settings: TowerSettings, config: Mapping[str, Any]) -> float:
+    width = config.get("hidden_size", 384)
+    attended = width * min(1, settings.heads / config.get("num_attention_heads", 12))
+    return 2 * settings.layers * width * (4 * attended + 2 * settings.feed_forward)
+
+
+STUDENT = Student(
+    Family(
+        "tower",
+        fit_tower,
+        (PrunedTowers,),
+        _token_flops,
+        two_towers=True,
+        needs=("layers", "table"),
+        learns=("vectors", "substituted words"),
+        untrained=untrained_tower,
+        static_int8=True,
+    ),
+    TowerSettings(),
+    {
+        "quick": {"control": {"epochs": 2, "min_steps": 50, "patience": 1}},
+        "full": {
+            "control": {"epochs": 6},
+            "teaching": {"imitation": {"epochs": 3}, "imitation_share": 1, "scores": {"epochs": 2}},
+        },
+    },
+)

@@ -1,4 +1,4 @@
-"""The entry to a study. Faults are found here, in seconds; the heavy libraries load only once there are none."""
+"""The entry to a study. Faults are found here, in seconds, before anything is downloaded or trained."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -12,7 +12,7 @@ from clinsim.progress import notice
 from clinsim.runtime.tokens import TokenFeaturizer
 from clinsim.training.loop import Phase
 from clinsim.training.model import TorchModel
-from distill.students.settings import TinyBertSettings
+from clinsim.training.schedule import Schedule
 from distill.teaching.lessons import vector_gaps
 from distill.teaching.token_alignment import align, averaging_matrices
 
@@ -91,8 +91,10 @@ def fitted_projections(batches: Sequence[tuple[Layers, Layers, Tensor, Tensor]])
     student, teacher = batches[0][:2]
     project = nn.ModuleList()
     for own, other in enumerate([0, *teacher_layers(len(student.states) - 1, len(teacher.states) - 1)]):
-        inputs = torch.cat([(ours @ seen.states[own]).flatten(0, 1) for seen, _, ours, _ in batches]).double()
-        outputs = torch.cat([(theirs @ seen.states[other]).flatten(0, 1) for _, seen, _, theirs in batches]).double()
+        inputs = torch.cat([(ours @ seen.states[own]).flatten(0, 1) for seen, _, ours, _ in batches]).cpu().double()
+        outputs = (
+            torch.cat([(theirs @ seen.states[other]).flatten(0, 1) for _, seen, _, theirs in batches]).cpu().double()
+        )
         moments = inputs.T @ inputs
         moments += _RIDGE * moments.diagonal().mean() * torch.eye(len(moments), device=moments.device)
         linear = nn.Linear(inputs.shape[1], outputs.shape[1], bias=False)
@@ -105,14 +107,14 @@ def layer_phase(
     student: TorchModel,
     teacher: TorchModel,
     texts: Sequence[str | Pair],
-    settings: TinyBertSettings,
+    schedule: Schedule,
     vectors: Tensor | None,
 ) -> Phase:
-    """Two towers also match `vectors`, which has a row for each text."""
+    """Matches the student's layers to the teacher's on `texts`. Two towers also match `vectors`: [texts, width]."""
     own: Any = student.network
     other: Any = teacher.network.eval()
     our_tokens, their_tokens = student.featurizer, teacher.featurizer
-    assert isinstance(our_tokens, TokenFeaturizer) and isinstance(their_tokens, TokenFeaturizer) and settings.teaching
+    assert isinstance(our_tokens, TokenFeaturizer) and isinstance(their_tokens, TokenFeaturizer)
     if not _modules_named(other, _QUERY_NAMES):
         notice("  The teacher's attention scores cannot be read, so only its hidden states are matched.")
     encoded = our_tokens.encode(texts)
@@ -142,7 +144,4 @@ def layer_phase(
         return total + _VECTOR_WEIGHT * vector_gaps(own.pool(sides[0].states[-1], mask), vectors[rows]).mean()
 
     lengths = [row.length for row in encoded]
-    schedule = settings.teaching.imitation
-    if vectors is None:
-        schedule = schedule.model_copy(update={"learning_rate": settings.cross_encoder_rate})
     return Phase("layers", schedule, lengths, loss, project, choose_on_dev=False)

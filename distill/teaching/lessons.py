@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from clinsim.training.loop import Phase
 from clinsim.training.model import TorchModel
-from distill.students.settings import Teaching
+from distill.teaching.settings import Teaching
 from distill.transfer.transfer_set import TransferSet
 
 _SENTENCES_TO_ALIGN = 2048
@@ -28,10 +28,12 @@ class TeacherVectors:
 
 @dataclass(frozen=True)
 class Lessons:
-    transfer: TransferSet
-    scores: np.ndarray  # of transfer.pairs, from 0 to 1
-    teacher_vectors: TeacherVectors | None  # a cross-encoder has none
-    load_teacher: Callable[[], TorchModel]
+    """What a model learns from beside the gold labels. A control's hold contrasts and nothing else."""
+
+    transfer: TransferSet = field(default_factory=lambda: TransferSet([], [], []))
+    scores: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))  # of transfer.pairs, from 0 to 1
+    teacher_vectors: TeacherVectors | None = None  # a cross-encoder has none
+    load_teacher: Callable[[], TorchModel] | None = None
 
     def first_sentences(self, share: float) -> list[str]:
         return self.transfer.sentences[: math.ceil(share * len(self.transfer.sentences))]

@@ -9,20 +9,17 @@ from clinsim.data import Pair
 from clinsim.family import Fitting
 from clinsim.training.loop import Phase, train
 from clinsim.training.model import TorchModel
-from clinsim.training.scores import EncodedPairs, calibrate, fit_to_gold, to_unit
-from distill.students.settings import ScoreTeaching, StudentSettings
+from clinsim.training.scores import EncodedPairs, calibrate, to_unit
 from distill.teaching.lessons import Lessons, target_vectors, vector_gaps, vector_phase
+from distill.teaching.settings import ScoreTeaching, StudentSettings
 from distill.transfer.contrasts import Contrast
 
 _SAME_MEANING = 0.9  # of the scale: the least that a meaning-keeping edit should score
 _CONTRASTS_SORTED_TOGETHER = 4096
 
 
-def teach_towers(model: TorchModel, settings: StudentSettings, fitting: Fitting, lessons: Lessons | None) -> TorchModel:
-    """Vectors where the teachers have any, then scores. With no lessons it is the control."""
-    if lessons is None or settings.teaching is None:
-        fit_to_gold(model, settings.control, fitting)
-        return model
+def teach_towers(model: TorchModel, settings: StudentSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
+    """Trains two towers: on vectors where the teachers have any, then on scores."""
     model.network.to(fitting.device)
     targets = target_vectors(model, lessons) if lessons.teacher_vectors else None
     if targets is not None:
@@ -34,10 +31,11 @@ def teach_towers(model: TorchModel, settings: StudentSettings, fitting: Fitting,
 def score_phase(
     model: TorchModel, lessons: Lessons, teaching: ScoreTeaching, fitting: Fitting, vectors: Tensor | None = None
 ) -> Phase:
-    """`vectors` are those of the transfer sentences, near which a two-tower student is held."""
+    """The phase that learns scores. Two towers are held near `vectors`, those of the transfer sentences."""
     texts, targets, weights, order = _scored_rows(lessons, teaching, fitting)
     model.network.to(fitting.device)
-    calibrate(model, lessons.transfer.pairs, lessons.scores)
+    known = len(lessons.scores)
+    calibrate(model, texts[:known] or texts, lessons.scores if known else targets[:, 1])
     pairs = EncodedPairs(model, texts)
     place = {sentence: at for at, sentence in enumerate(lessons.transfer.sentences)}
     places = np.array([[place.get(pair[side], -1) for pair in texts] for side in (0, 1)])
@@ -49,8 +47,8 @@ def score_phase(
         scores, own = pairs.forward(rows)
         total = (model.tensor(weights[rows]) * (scores[:, None] - model.tensor(targets[rows])) ** 2).sum(dim=1).mean()
         if vectors is not None and own is not None:
-            known = model.tensor(places[:, rows].ravel())
-            total = total + teaching.vector_weight * (vector_gaps(own, vectors[known]) * (known >= 0)).mean()
+            at = model.tensor(places[:, rows].ravel())
+            total = total + teaching.vector_weight * (vector_gaps(own, vectors[at]) * (at >= 0)).mean()
         return total + teaching.contrast_weight * contrast_loss(turns) if contrast_loss else total
 
     return Phase("scores", teaching.scores, [pairs.lengths[row] for row in order], loss)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from clinsim.progress import track
-from clinsim.runtime.pipeline import Cosine
+from clinsim.runtime.comparison import Cosine
 from clinsim.training.scores import to_unit
 from distill.teaching.lessons import TeacherVectors
 

@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from clinsim.data import Pair, sentence_key
-from distill.students.settings import TransferSettings
 from distill.transfer.contrasts import Contrast, make_contrasts
+from distill.transfer.settings import TransferSettings
 
 _FILE = "transfer.json"
 _DROP_CHANCE = _SWAP_CHANCE = 0.1  # for each word, as in Tang et al. (2019)

@@ -34,7 +34,7 @@ def script_dev(monkeypatch, *qualities):
         seen.append(model.network.head[-1].weight.clone())
         return remaining.pop(0)
 
-    monkeypatch.setattr(loop, "_dev_pearson", scripted)
+    monkeypatch.setattr(loop, "_dev_quality", scripted)
     return seen
 
 
@@ -75,3 +75,13 @@ def test_small_data_gets_more_epochs_within_a_limit():
 def test_a_missing_gpu_is_an_error_with_its_fix():
     with pytest.raises(ClinsimError, match="--device cpu"):
         choose_device("cuda:99")
+
+
+def test_a_patient_phase_goes_on_until_dev_stops_improving_even_across_a_kill(fitting, monkeypatch):
+    patient = CrossEncoderSettings(schedule=SETTINGS.schedule.model_copy(update={"epochs": 1, "patience": 2}))
+    script_dev(monkeypatch, 0.1, 0.2, 0.15)
+    with pytest.raises(KeyboardInterrupt):
+        fit_cross_encoder(patient, fitting)
+    seen = script_dev(monkeypatch, 0.3, 0.25, 0.29, 0.9)
+    kept = fit_cross_encoder(patient, fitting).network.head[-1].weight
+    assert [torch.equal(kept, weights) for weights in seen] == [True, False, False]

@@ -56,12 +56,11 @@ def test_bundles_and_trained_models_give_the_scores_that_they_gave(stored):
         np.testing.assert_allclose(scores, predictions[point.id][0], atol=0.05 if point.variant == "int8" else 1e-3)
 
 
-def test_the_config_finds_every_step_in_the_store(stored):
+def test_the_config_finds_its_trained_teachers_and_baselines_in_the_store(stored):
+    """They are what takes hours. Students and bundles whose making has changed since are made again."""
     config = StudyConfig.from_file("study.yaml")
-    series = plan_study(config, check_study(config)).series
-    missing = {one.model for one in series if not all(is_done(step, Store()) for step in one.steps)}
-    # One sample's tower has no token table, and the other's BiLSTM was taught in another way. Those are trained again.
-    assert missing == ({"tower"} if "tower" in config.settings else {"bilstm"})
+    series = [one for one in plan_study(config, check_study(config)).series if one.role in ("teacher", "baseline")]
+    assert len(series) == 5 and all(is_done(step, Store()) for one in series for step in one.seeds)
 
 
 def test_the_run_folder_gives_its_report_again(stored):

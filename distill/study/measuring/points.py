@@ -1,23 +1,28 @@
 """From predictions and timings to the points of `results.json`. This is where test labels are first read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from clinsim.data import Dataset
+from clinsim.data import Dataset, Pairs
+from clinsim.evaluation.criteria import Criterion
 from clinsim.evaluation.error_analysis import band_errors, worst_pairs
-from clinsim.evaluation.frontier import Contender, on_frontier, recommend
+from clinsim.evaluation.frontier import on_frontier
 from clinsim.evaluation.metrics import mean_metrics, measure, pearson_difference, pearson_interval
 from clinsim.evaluation.probes import Probe, probe_drops
-from clinsim.evaluation.significance import summarize_metrics
+from clinsim.evaluation.significance import summarize, summarize_metrics
+from clinsim.evaluation.verdict import Contender, decide
 from clinsim.files import megabytes
-from clinsim.results import Change, Point
+from clinsim.results import Change, Point, Speedup, Verdict
+from clinsim.rungs import FAIR_RUNG
+from clinsim.runtime.manifest import Origin
 from clinsim.store import Store
+from clinsim.timing.throughput import Throughput
 from distill.config import StudyConfig
-from distill.study.measuring.timed_rungs import Rung
+from distill.study.measuring.timed_rungs import Finished
 from distill.study.measuring.timing_process import Speed, Speeds
 from distill.study.planning.inputs import Inputs
 from distill.study.planning.side_tests import PROBES
@@ -52,31 +57,47 @@ class Scores:
 
 @dataclass(frozen=True)
 class Measured:
-    """A point with the scores behind it."""
+    """A point with the scores and the timing behind it."""
 
     point: Point
     scores: Scores
-    truncated: int  # test pairs
-    bundle_source: Path | None
+    throughput: Throughput
+    truncated: int = 0  # test pairs
+    bundle_source: Path | None = None
+    origin: Origin | None = None  # for the run's copy of a bundle from the store
 
     @property
-    def kept_row(self) -> int:
-        return self.point.seeds.index(self.point.bundle_seed)
+    def dev_scores(self) -> np.ndarray:
+        """Of the seed that is shipped."""
+        return self.scores.dev[self.point.seeds.index(self.point.bundle_seed)]
 
 
-def measure_rungs(
-    rungs: Sequence[Rung], speeds: Speeds, inputs: Inputs, config: StudyConfig, store: Store
-) -> list[Measured]:
-    measured: list[Measured] = []
-    for rung in rungs:
-        below = measured[-1].point if measured and measured[-1].point.series == rung.series.name else None
-        measured.append(_measure(rung, below.id if below else None, speeds.points[rung.id], inputs, config, store))
-    return measured
+def speed_fields(speed: Speed, budget_ms: float, test_pairs: int) -> dict[str, Any]:
+    """The fields of a `Point` that timing decides."""
+    throughput = speed.throughput
+    return {
+        "pairs_in_budget": throughput.in_budget(budget_ms),
+        "pairs_spread": throughput.spread(budget_ms),
+        "pairs_interval": throughput.interval(budget_ms),
+        "test_seconds": summarize([test_pairs / rate for rate in throughput.rates]),
+        "cpu_share": throughput.cpu_share,
+        "fits": speed.fits,
+        "rerank_in_budget": speed.rerank.candidates if speed.rerank else None,
+        "rerank_interval": speed.rerank.interval if speed.rerank else None,
+        "indexed_in_budget": speed.indexed.candidates if speed.indexed else None,
+    }
 
 
-def _measure(
-    rung: Rung, parent: str | None, speed: Speed, inputs: Inputs, config: StudyConfig, store: Store
-) -> Measured:
+def with_speeds(measured: Sequence[Measured], speeds: Speeds, budget_ms: float, test_pairs: int) -> list[Measured]:
+    return [
+        replace(
+            one, point=one.point.model_copy(update=speed_fields(speeds.points[one.point.id], budget_ms, test_pairs))
+        )
+        for one in measured
+    ]
+
+
+def measure_rung(rung: Finished, speed: Speed, inputs: Inputs, config: StudyConfig, store: Store) -> Measured:
     saved = [dict(np.load(store.folder(step.key) / "predictions.npz")) for step in rung.predictions.values()]
     dev, test = (np.stack([seed[split] for seed in saved]) for split in ("dev", "test"))
     sides = {
@@ -93,24 +114,27 @@ def _measure(
         label=series.label,
         role=series.role,
         variant=rung.variant,
-        parent=parent,
+        parent=rung.parent,
         teacher=series.teacher,
         stand_in=series.stand_in,
         seeds=seeds,
         bundle_seed=rung.kept.seed,
         size_mb=megabytes(folder) if speed.size_mb is None else speed.size_mb,
         on_frontier=False,
-        bundle=f"bundles/{rung.id}" if rung.is_bundle else None,
+        bundle=f"bundles/{rung.id}" if rung.model.is_bundle else None,
         trained_key=rung.kept.key,
         control=series.control,
         assistant_control=series.assistant_control,
         **scores.fields(kept, inputs, config.show_text),
-        **speed.fields(config.budget_ms, len(inputs.dataset.test)),
+        **speed_fields(speed, config.budget_ms, len(inputs.dataset.test)),
     )
-    return Measured(point, scores, int(saved[kept]["truncated"]), folder if rung.is_bundle else None)
+    origin = series.origin.model_copy(update={"seed": rung.kept.seed})
+    return Measured(point, scores, speed.throughput, int(saved[kept]["truncated"]), folder, origin)
 
 
-def compared_points(measured: Sequence[Measured], dataset: Dataset, probes: Sequence[Probe] = ()) -> list[Point]:
+def compared_points(
+    measured: Sequence[Measured], dataset: Dataset, criterion: Criterion, probes: Sequence[Probe] = ()
+) -> list[Point]:
     """Each point with its place on the frontier and its changes from its parent, its teacher and its control."""
     by_id = {one.point.id: one for one in measured}
 
@@ -127,20 +151,25 @@ def compared_points(measured: Sequence[Measured], dataset: Dataset, probes: Sequ
             pearson=difference,
             interval=interval,
             speed=after.point.pairs_in_budget / before.point.pairs_in_budget,
+            speed_interval=after.throughput.ratio_interval(before.throughput),
             size=after.point.size_mb / before.point.size_mb,
         )
 
-    frontier = on_frontier([(one.point.pairs_in_budget, one.point.dev.pearson or -1.0) for one in measured])
+    frontier = on_frontier(
+        [(one.point.pairs_in_budget, getattr(one.point.dev, criterion.name) or -1.0) for one in measured]
+    )
     points = []
     for one, kept in zip(measured, frontier, strict=True):
         point = one.point
-        teacher = point.teacher and f"{point.teacher.partition('+')[0]}-{point.variant}"
-        control = point.control or f"{point.series}-control"
+        teacher = point.first_teacher and f"{point.first_teacher}-{point.variant}"
+        if teacher and teacher not in by_id:  # a teacher that was given as a bundle has one rung
+            teacher = next((name for name, other in by_id.items() if other.point.series == point.first_teacher), None)
         update: dict[str, object] = {
             "on_frontier": kept,
+            "speedup": _speedup(one, measured),
             "from_parent": change(one, point.parent),
             "from_teacher": change(one, teacher),
-            "from_control": change(one, point.teacher and f"{control}-{point.variant}"),
+            "from_control": change(one, f"{point.control}-{point.variant}"),
             "from_assistant_control": change(one, f"{point.assistant_control}-{point.variant}"),
         }
         # Distillation is the step that makes a student's first rung.
@@ -152,13 +181,38 @@ def compared_points(measured: Sequence[Measured], dataset: Dataset, probes: Sequ
     return points
 
 
-def choose_bundle(measured: Sequence[Measured], dataset: Dataset, candidates: int) -> tuple[str | None, str | None]:
-    """The recommended point, and the best on dev that fits."""
-    assert dataset.dev.scores is not None
-    bundles = [one for one in measured if one.point.bundle]
-    reach = {one.point.id: one.point.rerank_in_budget or 0 for one in bundles}
-    contenders = [Contender(one.point.id, one.scores.dev[one.kept_row], one.point.pairs_in_budget) for one in bundles]
-    return recommend(contenders, dataset.dev.scores, dataset.dev.groups, lambda name: reach[name] >= candidates) or (
-        None,
-        None,
-    )
+def _speedup(one: Measured, measured: Sequence[Measured]) -> Speedup | None:
+    """Against its first teacher, or the study's for a point that has none."""
+    teachers = [other for other in measured if other.point.role == "teacher"]
+    own = one.point.series if one.point.role == "teacher" else one.point.first_teacher
+    rungs = [other for other in teachers if own in (None, other.point.series)]
+    base = min(rungs, key=lambda other: other.point.variant != FAIR_RUNG, default=one)
+    if base is one:
+        return None
+    interval = one.throughput.ratio_interval(base.throughput)
+    return Speedup(against=base.point.id, ratio=one.throughput.rate / base.throughput.rate, interval=interval)
+
+
+def choose_bundle(measured: Sequence[Measured], dev: Pairs, criterion: Criterion) -> Verdict | None:
+    scores = {one.point.id: one.dev_scores for one in measured if one.point.fits}
+    contenders = [
+        Contender(point.id, point.series, quality, point.pairs_in_budget, point.size_mb)
+        for point in (one.point for one in measured)
+        if point.fits and (quality := criterion.quality(dev, scores[point.id])) is not None
+    ]
+    return decide(contenders, lambda one, other: criterion.difference(dev, scores[one.id], scores[other.id]))
+
+
+def capacities_wanted(measured: Sequence[Measured], verdict: Verdict | None, every_bundle: bool) -> list[str]:
+    """The bundles whose `rerank_in_budget` a report gives: all, or the one to deploy, or the nearest to fitting."""
+    bundles = [one.point for one in measured if one.point.bundle]
+    if every_bundle or not bundles:
+        return [point.id for point in bundles]
+    return [verdict.recommended if verdict else max(bundles, key=lambda point: point.pairs_in_budget).id]
+
+
+def verdict_fields(verdict: Verdict | None, speeds: Speeds | None) -> dict[str, Any]:
+    """The fields of `Results` that the verdict decides."""
+    chosen, best = (verdict.recommended, verdict.best) if verdict else (None, None)
+    shared = bool(speeds and speeds.core_shared)
+    return {"recommended": chosen, "best_fitting": best, "verdict": verdict, "core_shared": shared}

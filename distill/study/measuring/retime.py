@@ -9,16 +9,26 @@ import numpy as np
 import clinsim
 from clinsim.data import Dataset
 from clinsim.errors import ClinsimError
+from clinsim.evaluation.criteria import CRITERIA
 from clinsim.evaluation.metrics import pearson
 from clinsim.evaluation.significance import compare_models
 from clinsim.progress import notice, track
+from clinsim.report.ladders import student_of
 from clinsim.results import Point, Results
 from clinsim.timing.machine import describe_machine, usable_cores
 from distill.presets import preset
 from distill.study.measuring.ensemble import summed_costs
-from distill.study.measuring.points import Measured, Scores, choose_bundle, compared_points
+from distill.study.measuring.points import (
+    Measured,
+    Scores,
+    capacities_wanted,
+    choose_bundle,
+    compared_points,
+    verdict_fields,
+    with_speeds,
+)
 from distill.study.measuring.run_folder import read_predictions, write_run
-from distill.study.measuring.timing_process import TimedPoint, TimingJob, time_points
+from distill.study.measuring.timing_process import Speeds, TimedPoint, TimingJob, time_points
 from distill.study.planning.destination import check_out
 
 _DRIFT = 0.005  # of dev Pearson
@@ -31,28 +41,42 @@ def retime_run(results: Results, run: Path, dataset: Dataset, out: Path) -> None
         name: clinsim.load(folders[name], usable_cores()).score(dataset.dev.texts)
         for name in track(list(folders), "scoring dev")
     }
-    points = _timed_here(results, folders, dev, dataset)
-    for point in results.points:
-        if point.members and points.keys() >= set(point.members):
-            points[point.id] = point.model_copy(update=summed_costs([points[name] for name in point.members]))
+    criterion, settings = CRITERIA[results.criterion], preset("timing", results.effort)
+    job = TimingJob(
+        points=[_timed(results, results.point(name), folder) for name, folder in folders.items()],
+        pairs=list(dataset.test.texts),
+        budget_ms=results.budget_ms,
+        candidates=results.candidates,
+        settings=settings,
+    )
+    notice(f"Timing {len(folders)} bundles on one core; keep the machine idle.")
+    speeds, sizes = _time(job), (results.budget_ms, len(dataset.test))
     measured = [
         Measured(
-            point.model_copy(update={"parent": point.parent if point.parent in points else None}),
+            point.model_copy(update={"parent": point.parent if point.parent in folders else None}),
             # Only the bundle's own seed is here to score dev, and only its row is read.
-            Scores(np.tile(dev.get(name, np.empty(0)), (len(point.seeds), 1)), test[name]),
-            truncated=0,
-            bundle_source=folders.get(name),
+            Scores(np.tile(dev[point.id], (len(point.seeds), 1)), test[point.id]),
+            speeds.points[point.id].throughput,
+            bundle_source=folders[point.id],
         )
-        for name, point in points.items()
+        for point in map(results.point, folders)
     ]
-    recommended, best_fitting = choose_bundle(measured, dataset, results.candidates)
-    compared = compared_points(measured, dataset)
+    verdict = choose_bundle(measured := with_speeds(measured, speeds, *sizes), dataset.dev, criterion)
+    wanted = capacities_wanted(measured, verdict, settings.every_bundle)
+    speeds = _time(job.model_copy(update={"points": [one for one in job.points if one.id in wanted], "speeds": speeds}))
+    by_id = {one.point.id: one for one in with_speeds(measured, speeds, *sizes)}
+    for point in results.points:
+        if point.members and by_id.keys() >= set(point.members):
+            throughput, costs = summed_costs([by_id[name] for name in point.members], *sizes)
+            point = point.model_copy(update=costs | {"parent": point.parent if point.parent in by_id else None})
+            by_id[point.id] = Measured(point, Scores(np.empty(0), test[point.id]), throughput)
+    measured = list(by_id.values())
+    compared = compared_points(measured, dataset, criterion)
     retimed = {
         "version": clinsim.__version__,
         "created": datetime.date.today().isoformat(),
         "machine": describe_machine(),
-        "recommended": recommended,
-        "best_fitting": best_fitting,
+        **verdict_fields(verdict, speeds),
         "points": compared,
         "comparisons": compare_models(compared),
         "notes": [*results.notes, *_notes(results, dev, dataset)],
@@ -84,24 +108,14 @@ def _check(results: Results, run: Path, dataset: Dataset, out: Path) -> dict[str
     return folders
 
 
-def _timed_here(
-    results: Results, folders: dict[str, Path], dev: dict[str, np.ndarray], dataset: Dataset
-) -> dict[str, Point]:
-    points = [results.point(name) for name in folders]
-    timed = [
-        TimedPoint(
-            id=one.id, series=one.series, variant=one.variant, folder=folders[one.id], dev_scores=dev[one.id].tolist()
-        )
-        for one in points
-    ]
-    settings = preset("timing", results.effort)
-    job = TimingJob.of(timed, dataset.test.texts, dataset.dev, results.budget_ms, results.candidates, settings)
-    notice(f"Timing {len(timed)} bundles on one core; keep the machine idle.")
+def _timed(results: Results, point: Point, folder: Path) -> TimedPoint:
+    student = student_of(results, point) or point
+    return TimedPoint(id=point.id, twins=student.control or student.series, variant=point.variant, folder=folder)
+
+
+def _time(job: TimingJob) -> Speeds:
     with tempfile.TemporaryDirectory() as scratch:
-        speeds = time_points(job, describe_machine(), Path(scratch, "speeds.json")).points
-    return {
-        one.id: one.model_copy(update=speeds[one.id].fields(results.budget_ms, len(dataset.test))) for one in points
-    }
+        return time_points(job, Path(scratch, "speeds.json"))
 
 
 def _notes(results: Results, dev: dict[str, np.ndarray], dataset: Dataset) -> list[str]:

@@ -13,7 +13,7 @@ from clinsim.errors import ClinsimError
 from clinsim.files import flush
 from clinsim.results import Point, Results
 from clinsim.runtime.card import write_card
-from clinsim.runtime.manifest import read_manifest
+from clinsim.runtime.manifest import read_manifest, write_manifest
 from distill.study.measuring.points import Measured
 from distill.study.planning.destination import RUN_MARKER, check_out
 
@@ -35,6 +35,8 @@ def write_run(results: Results, measured: Sequence[Measured], out: Path) -> None
             for one in measured:
                 if one.point.bundle and one.bundle_source:
                     folder = Path(shutil.copytree(one.bundle_source, draft / one.point.bundle))
+                    if one.origin:
+                        write_manifest(read_manifest(folder).model_copy(update={"origin": one.origin}), folder)
                     write_card(folder, read_manifest(folder), _card_figures(one.point, results))
             _write_predictions(measured, draft / "predictions.csv")
             write_report(results, draft)

@@ -7,109 +7,69 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from pydantic import BaseModel
 
-from clinsim.data import Pair, Pairs
+from clinsim.data import Pair
 from clinsim.errors import ClinsimError
-from clinsim.evaluation.frontier import Contender, recommend
-from clinsim.evaluation.significance import summarize
+from clinsim.evaluation.verdict import with_spare
 from clinsim.family import Trained
 from clinsim.files import megabytes
 from clinsim.progress import notice, track
-from clinsim.results import Machine, Record, Variant
-from clinsim.runtime import Scorer, load
-from clinsim.timing.capacity import indexed_capacity, rerank_capacity
+from clinsim.results import Record, Variant
+from clinsim.runtime import load
+from clinsim.timing.capacity import Capacity, Trials
 from clinsim.timing.machine import ONE_THREAD, pin
-from clinsim.timing.throughput import (
-    SHORTEST_ROUND_SECONDS,
-    ScoreCall,
-    Throughput,
-    Workload,
-    interleave,
-    rate_of,
-    size_workload,
-    spread_sample,
-)
+from clinsim.timing.settings import TimingSettings
+from clinsim.timing.throughput import ScoreCall, Throughput, Workload, interleave, size_workload, take_turn
 from distill.peers.process import PeerProcess
-from distill.presets import TimingSettings
 
 _BATCHES = (1, 4, 8, 16, 32, 64, 128, 256, 1024, 4096)
 # Encoding the query once doubles a two-tower model's reach at best, and short candidates add a little.
 _MOST_RERANK_GAIN = 3
+_MOST_CANDIDATES = 10**7
 
 
 class TimedPoint(BaseModel):
     id: str
-    series: str
+    twins: str  # points of one network read the same pairs, so that their ratios owe nothing to the sample
     variant: Variant
     folder: Path
+    is_bundle: bool = True
     published: tuple[int | None, int] | None = None  # padded length and batch size
-    dev_scores: list[float] | None = None  # of a bundle, to know whether it could be recommended
     peer: tuple[str, str] | None = None  # its Python, and the tool
-
-
-class TimingJob(BaseModel):
-    points: list[TimedPoint]
-    pairs: list[Pair]
-    dev_gold: list[float]
-    dev_groups: list[str] | None
-    budget_ms: float
-    candidates: int
-    settings: TimingSettings
-
-    @classmethod
-    def of(
-        cls,
-        points: list[TimedPoint],
-        pairs: Sequence[Pair],
-        dev: Pairs,
-        budget_ms: float,
-        candidates: int,
-        settings: TimingSettings,
-    ) -> "TimingJob":
-        assert dev.scores is not None
-        return cls(
-            points=points,
-            pairs=list(pairs),
-            dev_gold=list(dev.scores),
-            dev_groups=None if dev.groups is None else list(dev.groups),
-            budget_ms=budget_ms,
-            candidates=candidates,
-            settings=settings,
-        )
 
 
 class Speed(Record):
     throughput: Throughput
     size_mb: float | None  # of a model in memory; a bundle's is that of its folder
-    rerank: int | None
-    indexed: int | None
-
-    def fields(self, budget_ms: float, test_pairs: int) -> dict[str, Any]:
-        """The fields of a `Point` that timing decides."""
-        return {
-            "pairs_in_budget": self.throughput.in_budget(budget_ms),
-            "pairs_spread": self.throughput.spread(budget_ms),
-            "test_seconds": summarize([test_pairs / rate for rate in self.throughput.rates]),
-            "cpu_share": self.throughput.cpu_share,
-            "rerank_in_budget": self.rerank,
-            "indexed_in_budget": self.indexed,
-        }
+    fits: bool | None  # of a bundle
+    rerank: Capacity | None = None
+    indexed: Capacity | None = None
 
 
 class Speeds(Record):
-    machine: Machine
     points: dict[str, Speed]
+    core_shared: bool  # while reranking was timed
 
 
-def time_points(job: TimingJob, machine: Machine, result: Path) -> Speeds:
+class TimingJob(BaseModel):
+    """Times every point, and tries which bundles fit. Given those `speeds`, it finds its points' capacities instead."""
+
+    points: list[TimedPoint]
+    pairs: list[Pair]
+    budget_ms: float
+    candidates: int
+    settings: TimingSettings
+    speeds: Speeds | None = None
+
+
+def time_points(job: TimingJob, result: Path) -> Speeds:
     # -P: a folder named `export` or `baselines` in the user's working folder must not shadow ours.
-    command = [sys.executable, "-P", "-m", __name__, str(result), machine.model_dump_json()]
+    command = [sys.executable, "-P", "-m", __name__, str(result)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | ONE_THREAD) as timer:
         assert timer.stdin is not None
         timer.stdin.write(job.model_dump_json().encode() + b"\n")
@@ -121,52 +81,68 @@ def time_points(job: TimingJob, machine: Machine, result: Path) -> Speeds:
     return Speeds.model_validate_json(result.read_bytes())
 
 
-def _measure(job: TimingJob, peers: ExitStack) -> dict[str, Speed]:
-    scorers = {one.id: load(one.folder) for one in job.points if one.variant in ("onnx", "int8") and not one.peer}
-    load_model = cache(_load_trained)
-    shortest = min(SHORTEST_ROUND_SECONDS, job.settings.round_seconds)
+def _speeds(job: TimingJob, peers: ExitStack) -> Speeds:
+    scorers = {one.id: load(one.folder) for one in job.points if one.is_bundle}
+    load_model, settings = cache(_load_trained), job.settings
     workloads: dict[str, Workload] = {}
-    ladder_pairs: dict[str, Sequence[Pair]] = {}
+    samples: dict[str, Sequence[Pair]] = {}
+    batches: dict[str, int] = {}
 
-    def pairs_for(point: TimedPoint, score: ScoreCall) -> Sequence[Pair]:
-        sized = size_workload(score, job.pairs, job.settings.round_seconds, job.settings.fewest_pairs)
-        # The rungs of one ladder read the same pairs, so that their ratios owe nothing to the sample.
-        return ladder_pairs.setdefault(point.series, sized.pairs)
+    def pairs_for(point: TimedPoint, workload: Workload) -> Sequence[Pair]:
+        if point.twins not in samples:
+            samples[point.twins] = size_workload(
+                workload.score, job.pairs, settings.fewest_pairs, workload.cpu_clock
+            ).pairs
+        return samples[point.twins]
 
-    for point in track(job.points, "warming up"):
+    def at_best_batch(point: TimedPoint, workload: Callable[[Sequence[Pair], int], Workload]) -> Workload:
+        pairs = pairs_for(point, workload(job.pairs, 32))
+        if point.twins not in batches:
+            batches[point.twins] = _best_batch(partial(workload, pairs))
+        return workload(pairs, batches[point.twins])
+
+    for point in track(job.points[::-1], "sizing"):  # from the top rung down, so that the fastest sets the sample
         if point.published:
             length, batch = point.published
-            score = load_model(point.folder).pipeline(batch, length).score
-            score(job.pairs[:2])
-            workloads[point.id] = Workload(score, spread_sample(job.pairs, batch if length else len(job.pairs)))
+            workload = size_workload(load_model(point.folder).pipeline(batch, length).score, job.pairs, batch)
         elif point.peer:
-            peer = peers.enter_context(PeerProcess(*point.peer, point.folder))
-            pairs = pairs_for(point, peer.workload(job.pairs, 32).score)
-            workloads[point.id] = _best_batch(partial(peer.workload, pairs), shortest / 2)
-        elif point.id in scorers:
-            score = scorers[point.id].score_counted
-            workloads[point.id] = Workload(score, pairs_for(point, score))
+            workload = at_best_batch(point, peers.enter_context(PeerProcess(*point.peer, point.folder)).workload)
+        elif point.is_bundle:
+            score: ScoreCall = scorers[point.id].score_counted
+            workload = Workload(score, pairs_for(point, Workload(score, job.pairs)))
         else:
-            model = load_model(point.folder)
-            pairs = pairs_for(point, model.pipeline().score)
-            workloads[point.id] = _best_batch(partial(_in_batches, model, pairs), shortest / 2)
-    throughputs = interleave(workloads, job.settings.rounds, shortest)
-    reranks = _reranks(job, scorers, throughputs)
+            workload = at_best_batch(point, partial(_in_batches, load_model(point.folder)))
+        workloads[point.id] = replace(workload, group=f"{point.twins} {point.variant}")
+    timed = interleave(workloads, settings.rounds, settings.round_seconds)
 
-    def size_mb(point: TimedPoint) -> float | None:
-        if point.id in scorers:
-            return None
-        return megabytes(point.folder) if point.peer else load_model(point.folder).megabytes
-
-    return {
-        point.id: Speed(
-            throughput=throughputs[point.id],
-            size_mb=size_mb(point),
-            rerank=reranks.get(point.id),
-            indexed=indexed_capacity(scorers[point.id], job.pairs, job.budget_ms) if point.id in reranks else None,
-        )
-        for point in job.points
+    trials, needed = Trials(job.budget_ms), with_spare(job.candidates)
+    hopeful = {
+        name: scorer
+        for name, scorer in scorers.items()
+        if _MOST_RERANK_GAIN * timed[name].in_budget(job.budget_ms) >= needed
     }
+    fitting = trials.fitting(hopeful, job.pairs, needed)
+
+    def speed(point: TimedPoint) -> Speed:
+        if point.is_bundle:
+            return Speed(throughput=timed[point.id], size_mb=None, fits=point.id in fitting)
+        size = megabytes(point.folder) if point.peer else load_model(point.folder).megabytes
+        return Speed(throughput=timed[point.id], size_mb=size, fits=None)
+
+    return Speeds(points={point.id: speed(point) for point in job.points}, core_shared=trials.core_shared)
+
+
+def _capacities(job: TimingJob, speeds: Speeds) -> Speeds:
+    scorers, trials = {one.id: load(one.folder) for one in job.points}, Trials(job.budget_ms)
+    needed, points = with_spare(job.candidates), dict(speeds.points)
+    paces = {name: points[name].throughput.in_budget(job.budget_ms) for name in scorers}
+    known = {name: (needed, _MOST_CANDIDATES) if points[name].fits else (0, needed - 1) for name in scorers}
+    reranked = trials.rerank_capacities(scorers, job.pairs, paces, known)
+    indexed = trials.indexed_capacities(scorers, job.pairs)
+    for name in scorers:
+        notice(f"  {name} reranks {reranked[name].candidates:,} candidates in {job.budget_ms:g} ms")
+        points[name] = points[name].model_copy(update={"rerank": reranked[name], "indexed": indexed.get(name)})
+    return Speeds(points=points, core_shared=speeds.core_shared or trials.core_shared)
 
 
 def _load_trained(folder: Path) -> Trained:
@@ -179,36 +155,20 @@ def _in_batches(model: Trained, pairs: Sequence[Pair], batch_size: int) -> Workl
     return Workload(model.pipeline(batch_size).score, pairs)
 
 
-def _best_batch(workload: Callable[[int], Workload], shortest: float) -> Workload:
+def _best_batch(workload: Callable[[int], Workload]) -> int:
     """Climbs from 16 in whichever direction is faster, so that PyTorch and each peer are measured at their best."""
-    rate: Callable[[int], float] = cache(lambda place: rate_of(workload(_BATCHES[place]), shortest)[0])
+
+    @cache
+    def seconds(place: int) -> float:
+        turn = workload(_BATCHES[place])
+        first = take_turn(turn)[0]
+        return first if first > 1 else min(first, take_turn(turn)[0])
+
     best = _BATCHES.index(16)
     for direction in (1, -1):
-        while 0 <= best + direction < len(_BATCHES) and rate(best + direction) > rate(best):
+        while 0 <= best + direction < len(_BATCHES) and seconds(best + direction) < seconds(best):
             best += direction
-    return workload(_BATCHES[best])
-
-
-def _reranks(job: TimingJob, scorers: dict[str, Scorer], throughputs: dict[str, Throughput]) -> dict[str, int]:
-    speeds = {name: throughputs[name].in_budget(job.budget_ms) for name in scorers}
-    found: dict[str, int] = {}
-
-    def capacity(name: str) -> int:
-        if name not in found:
-            found[name] = rerank_capacity(scorers[name], job.pairs, job.budget_ms, speeds[name])
-            notice(f"  {name} reranks {found[name]:,} candidates in {job.budget_ms:g} ms")
-        return found[name]
-
-    def fits(name: str) -> bool:
-        return _MOST_RERANK_GAIN * speeds[name] >= job.candidates and capacity(name) >= job.candidates
-
-    contenders = [Contender(p.id, np.array(p.dev_scores), speeds[p.id]) for p in job.points if p.id in scorers]
-    if job.settings.every_bundle:
-        for name in scorers:
-            capacity(name)
-    elif contenders and recommend(contenders, job.dev_gold, job.dev_groups, fits) is None:
-        capacity(max(speeds, key=speeds.__getitem__))  # the report says what came nearest
-    return found
+    return _BATCHES[best]
 
 
 def _exit_with_parent() -> None:
@@ -223,7 +183,7 @@ def main() -> None:
     job = TimingJob.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with ExitStack() as peers:
-        speeds = Speeds(machine=Machine.model_validate_json(sys.argv[2]), points=_measure(job, peers))
+        speeds = _capacities(job, job.speeds) if job.speeds else _speeds(job, peers)
     Path(sys.argv[1]).write_text(speeds.model_dump_json(), encoding="utf-8")
 
 

@@ -1,4 +1,4 @@
-"""Finds everything that a study reads, and reports every fault at once, before PyTorch is even imported."""
+"""Finds everything that a study reads, and reports every fault at once, before any work."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +22,7 @@ from distill.config import (
     students_of,
     teachers_of,
 )
+from distill.families import STUDENTS
 from distill.peers.catalog import PEERS, PeerEnvironment, find_peers
 from distill.presets import TEACHERS
 from distill.study.planning.side_tests import SideTests, read_other_test
@@ -130,10 +131,6 @@ def is_cross_encoder(name: str, starts: Mapping[str, Start]) -> bool:
     return name in PAPER_BERTS or (name != "minilm" and not starts[name].checkpoint.two_towers)
 
 
-def start_of(student: str) -> str:
-    return "tinybert" if student == "tinybert" else "minilm"
-
-
 def find_starts(config: StudyConfig, command: Sequence[str] | None, faults: list[str]) -> dict[str, Start]:
     starts, missing = {}, {}
     baselines = [
@@ -141,7 +138,7 @@ def find_starts(config: StudyConfig, command: Sequence[str] | None, faults: list
         for name in baselines_of(config)
         if name != "ensemble"
     ]
-    students = [start_of(one.student) for one in students_of(config).values()]
+    students = [STUDENTS[one.student].family.starts_from for one in students_of(config).values()]
     peers = ["minilm" for name in peers_of(config) if PEERS[name].from_minilm]
     for name in dict.fromkeys([*teachers_of(config), *baselines, *students, *peers]):
         with collecting(faults):

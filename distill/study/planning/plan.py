@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from baselines.checkpoints.catalog import CHECKPOINTS, PAPER_BERTS, VECTOR_MODELS
 from baselines.checkpoints.hub import Checkpoint
@@ -11,18 +12,20 @@ from clinsim.family import Settings
 from clinsim.results import Role
 from clinsim.timing.machine import describe_machine, host_key
 from distill.config import NamedStudent, StudyConfig, baselines_of, peers_of, settings_of, students_of, teachers_of
-from distill.families import FAMILIES
+from distill.families import FAMILIES, STUDENTS
 from distill.peers.catalog import PEERS
-from distill.presets import BASELINES, STUDENTS
-from distill.students.settings import StudentSettings
-from distill.study.planning.inputs import Inputs, Start, is_cross_encoder, pretrained_of, start_of
+from distill.presets import BASELINES
+from distill.students.family import Family
+from distill.study.planning.inputs import Inputs, Start, is_cross_encoder, pretrained_of
 from distill.study.planning.series import Series, ladder, scored_series
+from distill.study.steps.labelling import JoinVectors, Label, labelling
 from distill.study.steps.peers import FitPeer, PeerSettings
 from distill.study.steps.sizing import FitShape, Shape, describe
 from distill.study.steps.step import Step, in_order
 from distill.study.steps.tables import MakeTokenTable, starting_vectors, token_table_of
-from distill.study.steps.training import JoinVectors, Label, Train, labelling
+from distill.study.steps.training import Train
 from distill.study.steps.transfer import MakeTransferSet, SubstituteWords
+from distill.teaching.settings import StudentSettings
 
 Fitted = Callable[[FitShape], tuple[Shape, bool] | None]  # what a timing chose, or None if it has yet to run
 
@@ -43,7 +46,7 @@ class _StudentStart:
     """What a student shares with its controls."""
 
     model: str
-    family: str
+    family: Family
     start: Start
     weights: Checkpoint | Step
     table: MakeTokenTable | None  # if it needs one besides those weights
@@ -119,38 +122,43 @@ class _Planner:
         own = self._student_start(name, student, teachers[0])
         labels = tuple(labelling(one.name, one.seeds, self._transfer) for one in teachers)
         towers = tuple(one for one in labels if FAMILIES[one.teacher[0].family].two_towers)
-        assisted = not towers and own.model != "tinybert"
+        assisted = not towers and "vectors" in own.family.learns
         taught = self._teach(own, name, labels, (self._assistant(labels),) if assisted else towers)
         self._twin(name, taught)
         series = self._series(name, own.model, own.start, "student", taught, teachers=teachers)
+        if not self.config.controls:
+            return [series]
         control, controls = self._control(own, f"{name}-control", "control", ())
-        if not assisted:
-            return [replace(series, control=control), *controls]
-        kind = f"control taught by {self.inputs.starts['minilm'].label} alone"
-        second, more = self._control(own, f"{name}-assistant-control", kind, (self._untaught_assistant(),))
-        return [replace(series, control=control, assistant_control=second), *controls, *more]
+        second = None
+        if assisted:
+            kind = f"control taught by {self.inputs.starts['minilm'].label} alone"
+            second, more = self._control(own, f"{name}-assistant-control", kind, (self._untaught_assistant(),))
+            controls += more
+        series = replace(series, control=control, assistant_control=second)
+        return [replace(one, twins=control) for one in (series, *controls)]
 
     def _student_start(self, name: str, student: NamedStudent, first_teacher: Series) -> _StudentStart:
-        model, start = student.student, self.inputs.starts[start_of(student.student)]
-        family = f"{model}-{first_teacher.seeds[0].family}" if model == "tinybert" else model
-        weights = token_table_of(start.checkpoint) if model in ("bilstm", "static") else start.checkpoint
-        table = token_table_of(start.checkpoint) if model == "tower" else None
-        settings = self._sized(name, student, weights, table)
+        family = STUDENTS[student.student].form(FAMILIES[first_teacher.seeds[0].family].two_towers)
+        start = self.inputs.starts[family.starts_from]
+        weights = start.checkpoint if "layers" in family.needs else token_table_of(start.checkpoint)
+        table = token_table_of(start.checkpoint) if {"layers", "table"} <= set(family.needs) else None
+        settings = self._sized(name, student, family, weights, table)
         start = replace(start, label=settings.label(start.label))
-        return _StudentStart(model, family, start, weights, table, settings, self._seed_count(name))
+        return _StudentStart(student.student, family, start, weights, table, settings, self._seed_count(name))
 
     def _teach(
         self, own: _StudentStart, name: str, labels: tuple[Label, ...], towers: tuple[Label, ...]
     ) -> tuple[Train, ...]:
-        """Scores come from `labels` and vectors from `towers`. With no labels, it learns from gold alone."""
-        wanted = towers and own.family != "tinybert-cross-encoder"
-        teacher_vectors = self._teacher_vectors(own, towers) if wanted else None
-        settings = own.settings if labels else own.settings.model_copy(update={"teaching": None})
-        return self._train(name, own.family, settings, own.seeds, own.weights, labels, teacher_vectors, own.table)
+        """Trains a student on the scores of `labels` and the vectors of `towers`, or with no labels its control."""
+        vectors = self._teacher_vectors(own, towers) if towers and "vectors" in own.family.learns else None
+        settings = own.settings if labels else own.settings.as_control()
+        contrasts = self._transfer if settings.teaching.contrast_weight and not labels else None
+        given = {"teachers": labels, "teacher_vectors": vectors, "table": own.table, "contrasts": contrasts}
+        return self._train(name, own.family.name, settings, own.seeds, own.weights, **given)
 
     def _teacher_vectors(self, own: _StudentStart, towers: tuple[Label, ...]) -> JoinVectors:
         substituted: tuple[Label, ...] = ()
-        if own.model != "tinybert":  # the others share MiniLM's vocabulary
+        if "substituted words" in own.family.learns:
             settings = settings_of(self.config, "substitution")
             words = SubstituteWords(
                 self._transfer, token_table_of(own.start.checkpoint), settings, title="Substitute words"
@@ -187,17 +195,19 @@ class _Planner:
         )
         self.notes.append(f"The peer {name} is {peer.distributions[0]} {found.versions[name]}.")
         shown = replace(start, label=peer.label.format(start.label))
-        return scored_series(name, name, shown, "peer", seeds, {peer.variant: seeds}, self.inputs)
+        return scored_series(name, name, shown, "peer", {peer.variant: seeds}, self.inputs)
 
-    def _sized(self, name: str, student: NamedStudent, start: Checkpoint | Step, table: Step | None) -> StudentSettings:
-        """Fitted to the budget, unless the config says anything of its shape."""
+    def _sized(
+        self, name: str, student: NamedStudent, form: Family, start: Checkpoint | Step, table: Step | None
+    ) -> StudentSettings:
+        """A student's settings, fitted to the budget unless the config says anything of its shape."""
         config, family = self.config, student.student
         settings: StudentSettings = settings_of(config, family, student.settings)
         given = {*config.settings.get(family, {}), *student.settings}
         if not settings.shapes or given & settings.shapes[0].keys():
             return settings
         step = FitShape(
-            *(family, settings.model_copy(update={"teaching": None}), start, self.data.train, self.data.scale),
+            *(form.name, settings.as_control(), start, self.data.train, self.data.scale),
             *(config.budget_ms, config.candidates, describe_machine(), host_key(), table),
             title=f"Fit {name} to the budget",
         )
@@ -217,7 +227,7 @@ class _Planner:
             "trained on that teacher's scores and the gold labels."
         )
         settings = settings_of(self.config, "assistant")
-        seeds = self._train("assistant", "assistant", settings, 1, minilm.checkpoint, teachers)
+        seeds = self._train("assistant", "assistant", settings, 1, minilm.checkpoint, teachers=teachers)
         return labelling("assistant", seeds, self._transfer)
 
     def _untaught_assistant(self) -> Label:
@@ -243,19 +253,11 @@ class _Planner:
         return name
 
     def _train(
-        self,
-        name: str,
-        family: str,
-        settings: Settings,
-        count: int,
-        start: Checkpoint | Step,
-        teachers: tuple[Label, ...] = (),
-        teacher_vectors: JoinVectors | None = None,
-        table: Step | None = None,
+        self, name: str, family: str, settings: Settings, count: int, start: Checkpoint | Step, **given: Any
     ) -> tuple[Train, ...]:
-        shared = (self.data.train, self.data.dev, self.data.scale, start, teachers, teacher_vectors, table)
+        shared = (self.data.train, self.data.dev, self.data.scale, start)
         return tuple(
-            Train(family, settings, seed, *shared, title=f"Train {name}, seed {seed}") for seed in range(count)
+            Train(family, settings, seed, *shared, **given, title=f"Train {name}, seed {seed}") for seed in range(count)
         )
 
     def _series(
@@ -268,7 +270,7 @@ class _Planner:
         published: bool = False,
         teachers: Sequence[Series] = (),
     ) -> Series:
-        if reason := FAMILIES[seeds[0].family].no_int8:
-            self.notes.append(f"{start.label} has no int8 rung: {reason}.")
-        models = ladder(name, start, seeds, self.inputs, published, teachers)
-        return scored_series(name, model, start, role, seeds, models, self.inputs, teachers)
+        for variant, reason in FAMILIES[seeds[0].family].lacks.items():
+            self.notes.append(f"{start.label} has no {variant} rung: {reason}.")
+        models = ladder(name, seeds, self.data.dev, published)
+        return scored_series(name, model, start, role, models, self.inputs, teachers)

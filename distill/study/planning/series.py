@@ -1,18 +1,20 @@
 """One model's ladder, at each of its seeds, as steps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from clinsim.data import Pairs
 from clinsim.results import Role, Variant
+from clinsim.rungs import FAIR_RUNG, RUNGS
 from clinsim.runtime.manifest import Origin
 from distill.families import FAMILIES
 from distill.study.planning.inputs import Inputs, Start
-from distill.study.steps.ladder import Export, Predict, Quantize, ScorePairs
+from distill.study.steps.ladder import RUNG_STEPS, Predict, ScorePairs
 from distill.study.steps.step import Step, in_order
-from distill.study.steps.training import Train
+from distill.study.steps.training import ModelStep, Train
 
-Models = Sequence[Train | Export | Quantize]  # one for each seed
+Ladder = Mapping[Variant, Sequence[ModelStep]]  # a model for each seed
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,13 @@ class Series:
     role: Role
     teacher: str | None
     stand_in: str | None
+    origin: Origin  # for its bundles in the run folder
     seeds: tuple[Train, ...]
     rungs: dict[Variant, tuple[Predict, ...]]  # a step for each seed
     side_scores: dict[Variant, dict[str, tuple[ScorePairs, ...]]]  # by the name of a side test
     control: str | None = None  # names of series
     assistant_control: str | None = None
+    twins: str | None = None  # shared by a student and its controls, which are one network
 
     @property
     def steps(self) -> list[Step]:
@@ -35,46 +39,29 @@ class Series:
         return in_order(chain(*self.rungs.values(), *sides))
 
 
-def ladder(
-    name: str, start: Start, seeds: Sequence[Train], inputs: Inputs, published: bool, teachers: Sequence[Series]
-) -> dict[Variant, Models]:
-    origin = Origin(
-        label=start.label,
-        family=seeds[0].family,
-        checkpoint=start.checkpoint.source,
-        teacher=" + ".join(teacher.label for teacher in teachers) or None,
-        stand_ins=(*([start.label] if start.stand_in else []), *(one.label for one in teachers if one.stand_in)),
-        data=inputs.dataset.name,
-        model_labelled=inputs.dataset.model_labelled,
-    )
-    floats = [
-        Export(step, origin.model_copy(update={"seed": step.seed}), title=f"Export {name}, seed {step.seed}")
-        for step in seeds
-    ]
-    # Padding is masked, so the published way of running the weights gives the same scores, only slower.
-    rungs: dict[Variant, Models] = {"as-published": seeds} if published else {}
-    rungs |= {"torch": seeds, "onnx": floats}
-    if not FAMILIES[seeds[0].family].no_int8:
-        rungs["int8"] = [Quantize(step, title=f"Quantize {name}, seed {step.trained.seed}") for step in floats]
+def ladder(name: str, seeds: Sequence[Train], dev: Pairs, published: bool = False) -> Ladder:
+    """Every rung that applies to this family, each made from the one below."""
+    rungs: dict[Variant, Sequence[ModelStep]] = {}
+    models: Sequence[ModelStep] = seeds
+    for variant, rung in RUNGS.items():
+        if variant in FAMILIES[seeds[0].family].lacks or (rung.padded and not published):
+            continue
+        if rung.step:
+            step = RUNG_STEPS[rung.step]
+            models = [step.above(one, dev, f"{step.verb} {name}, seed {seed}") for seed, one in enumerate(models)]
+        rungs[variant] = models
     return rungs
 
 
 def scored_series(
-    name: str,
-    model: str,
-    start: Start,
-    role: Role,
-    seeds: tuple[Train, ...],
-    models: dict[Variant, Models],
-    inputs: Inputs,
-    teachers: Sequence[Series] = (),
+    name: str, model: str, start: Start, role: Role, models: Ladder, inputs: Inputs, teachers: Sequence[Series] = ()
 ) -> Series:
-    """Adds the steps that score each rung on dev, test and the side tests."""
+    """A ladder with the steps that score each rung on dev, test and the side tests."""
     data = inputs.dataset
     rungs: dict[Variant, tuple[Predict, ...]] = {}
     sides: dict[Variant, dict[str, tuple[ScorePairs, ...]]] = {}
     for variant, steps in models.items():
-        point = f"{name}-{'torch' if variant == 'as-published' else variant}"
+        point = f"{name}-{FAIR_RUNG if RUNGS[variant].padded else variant}"
         rungs[variant] = tuple(
             Predict(step, data.dev, data.test.texts, title=f"Evaluate {point}, seed {seed}")
             for seed, step in enumerate(steps)
@@ -86,5 +73,15 @@ def scored_series(
             )
             for side, pairs in inputs.side_tests.pairs.items()
         }
+    seeds = tuple(step.training for step in next(iter(models.values())))
+    origin = Origin(
+        label=start.label,
+        family=seeds[0].family,
+        checkpoint=start.checkpoint.source,
+        teacher=" + ".join(teacher.label for teacher in teachers) or None,
+        stand_ins=(*([start.label] if start.stand_in else []), *(one.label for one in teachers if one.stand_in)),
+        data=data.name,
+        model_labelled=data.model_labelled,
+    )
     teacher = "+".join(teacher.model for teacher in teachers) or None
-    return Series(name, model, start.label, role, teacher, start.stand_in, seeds, rungs, sides)
+    return Series(name, model, start.label, role, teacher, start.stand_in, origin, seeds, rungs, sides)

@@ -18,7 +18,7 @@ from clinsim.store import Store
 from clinsim.training.device import choose_device
 from distill.config import raise_together
 from distill.study.running.attempt import Unfinished, attempt
-from distill.study.running.needs import Needs, needs_of
+from distill.study.steps.costs import Needs
 from distill.study.steps.step import Step
 
 _RETRIES = 3  # after a worker dies; a step that fails by itself is not tried again
@@ -42,7 +42,7 @@ def run_on_cluster(
 
     task, outcomes = ray.remote(_work), dict[str, Any]()
     for step in steps:
-        asked = resources(needs_of(step), nodes, bool(gpus))
+        asked = resources(step.needs(), nodes, bool(gpus))
         inputs = [outcomes[needed.key] for needed in step.inputs if needed.key in outcomes]
         outcomes[step.key] = task.options(name=step.title, max_retries=_RETRIES, **asked).remote(
             step, store.root, asked["num_cpus"], bool(asked["num_gpus"]), *inputs

@@ -6,12 +6,14 @@ from clinsim.progress import duration
 from distill.study.steps.step import Step
 
 _PRIOR_SECONDS = 60  # keeps the first short steps from swinging the estimate
+_THREAD_SCALING = 0.6  # two threads are about 1.5 times as fast as one
 
 
 class Forecast:
     def __init__(self, steps: Sequence[Step], seconds: Mapping[str, float], timing_seconds: float, cores: int) -> None:
-        """`seconds` holds an estimate for each step that is still to do, on `cores` cores."""
-        self._steps, self._left, self._cores = steps, dict(seconds), cores
+        """`seconds` holds the CPU time that each step still to do should take."""
+        self._steps, self._left = steps, dict(seconds)
+        self._speedup = cores**_THREAD_SCALING
         self.timing_seconds = timing_seconds
         self._expected = self._spent = 0.0
 
@@ -23,14 +25,14 @@ class Forecast:
         if self._left:
             work, chain = sum(self._left.values()), self.longest_chain()
             length = sum(self._left[step.key] for step in chain)
-            yield f"Total work before timing: about {duration(work * self._cores)} of one core."
+            yield f"Total work before timing: about {duration(work)} of one core."
             yield f"Longest chain: about {duration(length)}: {' > '.join(step.title for step in chain)}."
             yield f"More than about {round(work / length)} steps at once would end no sooner."
         yield self.summary()
 
     def summary(self) -> str:
         total, todo = len(self._steps) + 1, len(self._left) + bool(self.timing_seconds)
-        estimate = f", about {duration(self.seconds_left())} on this machine" if todo else ""
+        estimate = f", about {duration(self.seconds_left())} on this machine if it is idle" if todo else ""
         return f"{total} steps: {total - todo} done, {todo} to do{estimate}."
 
     def longest_chain(self) -> list[Step]:
@@ -44,16 +46,16 @@ class Forecast:
         return max(chains.values(), key=lambda c: c[0])[1]
 
     def settle(self, step: Step, seconds: float | None) -> None:
-        """`seconds` is the wall time since the last step ended, or None for a step that did not run its course."""
+        """Takes an ended step off the list. `seconds` is its CPU time, or None where that is not known."""
         expected = self._left.pop(step.key, 0.0)
         if seconds is not None:
             self._expected += expected
             self._spent += seconds
 
     def seconds_left(self) -> float:
-        """Corrected by how the estimates have held so far."""
+        """The wall time left, corrected by how the estimates have held so far."""
         pace = (self._spent + _PRIOR_SECONDS) / (self._expected + _PRIOR_SECONDS)
-        return pace * sum(self._left.values()) + self.timing_seconds
+        return pace * sum(self._left.values()) / self._speedup + self.timing_seconds
 
 
 def _line(title: str, seconds: float) -> str:

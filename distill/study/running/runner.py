@@ -2,9 +2,10 @@
 
 import datetime
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,23 +14,33 @@ from baselines.checkpoints.hub import Checkpoint
 from baselines.checkpoints.pretrained import load_encoder, load_featurizer
 from baselines.checkpoints.vector_files import VectorFile
 from clinsim.errors import ClinsimError
+from clinsim.evaluation.criteria import PEARSON
 from clinsim.evaluation.significance import compare_models
 from clinsim.progress import duration, notice
 from clinsim.results import DataSummary, Failure, Results
 from clinsim.store import Store
-from clinsim.timing.machine import describe_machine
+from clinsim.timing.machine import describe_machine, usable_cores
 from clinsim.training.device import choose_device
-from distill.config import StudyConfig, baselines_of, raise_together, settings_of
+from distill.config import StudyConfig, baselines_of, raise_together
 from distill.study.measuring.ensemble import measure_ensemble
-from distill.study.measuring.points import Measured, choose_bundle, compared_points, measure_rungs
+from distill.study.measuring.points import (
+    Measured,
+    capacities_wanted,
+    choose_bundle,
+    compared_points,
+    measure_rung,
+    verdict_fields,
+    with_speeds,
+)
 from distill.study.measuring.run_folder import write_run
-from distill.study.measuring.timed_rungs import finished_rungs, timing_step
+from distill.study.measuring.timed_rungs import Finished, Timing, finished_rungs, timing_step
+from distill.study.measuring.timing_process import Speeds
 from distill.study.planning.inputs import Inputs, collecting
 from distill.study.planning.plan import plan_study
 from distill.study.running.attempt import Unfinished, attempt
-from distill.study.running.estimate import Estimator
 from distill.study.running.forecast import Forecast
 from distill.study.running.ray_start import connected
+from distill.study.steps.costs import Pace
 from distill.study.steps.step import Step, StepError, in_order, is_done, run_step
 
 Endings = Generator[tuple[Step, Unfinished | None], None, None]
@@ -40,7 +51,7 @@ class Runner:
         self.config, self.inputs, self.store = config, inputs, Store()
         # On a cluster, the GPUs need not be on this machine.
         self.device = choose_device("auto" if config.ray and config.device == "cuda" else config.device)
-        self._estimator = Estimator(inputs.dataset, self.device)
+        self._pace = Pace.measure(inputs.dataset.dev, self.device)
         self._make_plan()
 
     def _make_plan(self) -> None:
@@ -48,12 +59,19 @@ class Runner:
         self.plan = plan_study(config, self.inputs, lambda step: step.chosen(store) if is_done(step, store) else None)
         self.steps, self.notes = in_order([*self.plan.unfitted, *self.plan.steps]), list(self.plan.notes)
         self.pending = [step for step in self.steps if not is_done(step, store)]
-        timed = not self.pending and is_done(
-            timing_step(finished_rungs(self.plan, (), store), self.inputs.dataset, config), store
-        )
-        timing = self._estimator.timing_seconds(self.plan.series, settings_of(config, "timing"), config.budget_ms)
-        seconds = {step.key: self._estimator.seconds(step) for step in self.pending}
-        self.forecast = Forecast(self.steps, seconds, 0.0 if timed else timing, torch.get_num_threads())
+        if self.pending:  # the seeds that will be timed are not known yet
+            points = [
+                (one, variant, steps[0].model) for one in self.plan.series for variant, steps in one.rungs.items()
+            ]
+            timing = timing_step(points, self.inputs.dataset, config)
+        else:
+            timing = self._timing(finished_rungs(self.plan, (), store))
+        timing_seconds = 0.0 if not self.pending and is_done(timing, store) else timing.cost(self._pace)
+        seconds = {step.key: step.cost(self._pace) for step in self.pending}
+        self.forecast = Forecast(self.steps, seconds, timing_seconds, min(torch.get_num_threads(), usable_cores()))
+
+    def _timing(self, rungs: Sequence[Finished]) -> Timing:
+        return timing_step(((one.series, one.variant, one.model) for one in rungs), self.inputs.dataset, self.config)
 
     def fit_shapes(self) -> None:
         """On this machine and before all else, since the rest of the plan depends on what they choose."""
@@ -89,12 +107,12 @@ class Runner:
         notice(self.forecast.summary())
         unfinished = self.run_steps()
         self.notes += [note for step in self.steps if (note := unfinished.get(step.key, Unfinished()).note)]
-        measured = self._measure(unfinished)
+        measured, verdict = self._measure(unfinished)
         if "ensemble" in baselines_of(self.config):
-            ensemble, notes = measure_ensemble(measured, self.inputs, self.config.show_text)
+            ensemble, notes = measure_ensemble(measured, self.inputs, self.config)
             measured += ensemble
             self.notes += notes
-        results = self._results(measured, unfinished)
+        results = self._results(measured, verdict, unfinished)
         write_run(results, measured, out)
         return results
 
@@ -103,10 +121,10 @@ class Runner:
         unfinished: dict[str, Unfinished] = {}
         on_ray = self.config.ray and self.pending
         with closing(self._on_ray(self.config.ray or "") if on_ray else self._in_turn(unfinished)) as endings:
-            last = time.monotonic()
+            last = time.process_time()
             for step, outcome in endings:
-                self.forecast.settle(step, None if outcome else time.monotonic() - last)
-                last = time.monotonic()
+                self.forecast.settle(step, None if outcome or on_ray else time.process_time() - last)
+                last = time.process_time()
                 if outcome:
                     unfinished[step.key] = outcome
                     if outcome.failure:
@@ -142,18 +160,27 @@ class Runner:
     def _announce(self, place: int, what: str) -> None:
         notice(f"[{place}/{len(self.steps) + 1}] {what} (about {duration(self.forecast.seconds_left())} left in all)")
 
-    def _measure(self, unfinished: Mapping[str, Unfinished]) -> list[Measured]:
-        rungs = finished_rungs(self.plan, unfinished, self.store)
+    def _measure(self, unfinished: Mapping[str, Unfinished]) -> tuple[list[Measured], dict[str, Any]]:
+        """Times the points and chooses among them. Gives them, and the fields of `Results` that hold the verdict."""
+        rungs, config, data = finished_rungs(self.plan, unfinished, self.store), self.config, self.inputs.dataset
         if not rungs:
-            return []
-        timing = timing_step(rungs, self.inputs.dataset, self.config)
+            return [], verdict_fields(None, None)
+        timing = self._timing(rungs)
+        speeds = self._timed(timing)
+        measured = [measure_rung(one, speeds.points[one.id], self.inputs, config, self.store) for one in rungs]
+        verdict = choose_bundle(measured, data.dev, PEARSON)
+        if wanted := capacities_wanted(measured, verdict, timing.settings.every_bundle):
+            speeds = self._timed(timing.of_capacities(wanted))
+        return with_speeds(measured, speeds, config.budget_ms, len(data.test)), verdict_fields(verdict, speeds)
+
+    def _timed(self, timing: Timing) -> Speeds:
         if not is_done(timing, self.store):
             notice(f"[last] {timing.title} (keep the machine idle)")
             try:
                 run_step(timing, self.store, "cpu")
             except StepError as error:
                 raise ClinsimError(f"{error} The trained models are kept in the store.") from error
-        return measure_rungs(rungs, timing.speeds(self.store), self.inputs, self.config, self.store)
+        return timing.speeds(self.store)
 
     def _failures(self, unfinished: Mapping[str, Unfinished]) -> Iterator[Failure]:
         for series in self.plan.series:
@@ -161,11 +188,10 @@ class Runner:
                 if reason := unfinished.get(step.key, Unfinished()).failure:
                     yield Failure(model=series.name, step=step.title, reason=reason)
 
-    def _results(self, measured: list[Measured], unfinished: dict[str, Unfinished]) -> Results:
+    def _results(self, measured: list[Measured], verdict: dict[str, Any], unfinished: dict[str, Unfinished]) -> Results:
         dataset, config = self.inputs.dataset, self.config
-        recommended, best_fitting = choose_bundle(measured, dataset, config.candidates)
         truncated = {one.point.label: one.truncated for one in measured if one.truncated}
-        points = compared_points(measured, dataset, self.inputs.side_tests.probes)
+        points = compared_points(measured, dataset, PEARSON, self.inputs.side_tests.probes)
         return Results(
             version=clinsim.__version__,
             created=datetime.date.today().isoformat(),
@@ -183,8 +209,7 @@ class Runner:
                 grouped=dataset.test.groups is not None,
                 warnings=[*dataset.warnings, *self.inputs.side_tests.warnings],
             ),
-            recommended=recommended,
-            best_fitting=best_fitting,
+            **verdict,
             points=points,
             comparisons=compare_models(points),
             failures=list(self._failures(unfinished)),

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -14,35 +14,68 @@ from clinsim.progress import track
 from clinsim.runtime import load
 from clinsim.runtime.manifest import Origin
 from clinsim.runtime.pipeline import Scored
-from clinsim.training.model import TorchModel
 from distill.families import FAMILIES, load_trained
-from distill.study.steps.peers import FitPeer
+from distill.study.steps.costs import LIBRARIES_BYTES, Needs, Pace
 from distill.study.steps.step import Context, Step
-from distill.study.steps.training import Train, require_varied
+from distill.study.steps.training import SCORING_COPIES, ModelStep, Train, require_varied
 from export.fp32 import export_bundle
 from export.int8 import calibrate, quantize_bundle
 
-
-@dataclass(frozen=True, eq=False)
-class Export(Step):
-    kind = "export"
-
-    trained: Train
-    origin: Origin
-
-    def run(self, context: Context) -> None:
-        export_bundle(load_trained(context.folder(self.trained)), self.origin, context.out)
+_EXPORT_COPIES = 6  # of the weights
+_CHECKED_PAIRS = 250  # about what the checks of an export score
 
 
 @dataclass(frozen=True, eq=False)
-class Quantize(Step):
-    kind = "quantize"
+class BundleStep(ModelStep):
+    """Makes a rung's bundle from the model of the rung below."""
 
-    bundle: Export
+    is_bundle = True
+    verb: ClassVar[str]
+
+    below: ModelStep
+
+    @classmethod
+    def above(cls, below: ModelStep, dev: Pairs, title: str) -> "BundleStep":
+        return cls(below, title=title)
+
+    @property
+    def training(self) -> Train:
+        return self.below.training
+
+    def scorer(self, context: Context) -> Callable[[Sequence[Pair]], Scored]:
+        # A bundle's scores do not depend on the number of threads, so these are the one-core scores.
+        return load(context.folder(self), torch.get_num_threads()).score_counted
+
+    def cost(self, pace: Pace) -> float:
+        return 1 + self.scoring_cost(_CHECKED_PAIRS, pace)
+
+    def needs(self) -> Needs:
+        return Needs(1, LIBRARIES_BYTES + _EXPORT_COPIES * self.training.weight_bytes)
+
+
+@dataclass(frozen=True, eq=False)
+class Export(BundleStep):
+    """Its bundle names no data and no teacher, so that renaming either redoes nothing. A run's copy names them."""
+
+    kind, verb = "export", "Export"
+    version = 2
 
     def run(self, context: Context) -> None:
-        trained = self.bundle.trained
-        quantize_family(trained.family, trained.train, context.folder(self.bundle), context.out)
+        origin = Origin(label=self.training.family, family=self.training.family)
+        export_bundle(load_trained(context.folder(self.below)), origin, context.out)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantize(BundleStep):
+    kind, verb = "quantize", "Quantize"
+    version = 2
+    relative_cost = 0.5
+
+    def run(self, context: Context) -> None:
+        quantize_family(self.training.family, self.training.train, context.folder(self.below), context.out)
+
+
+RUNG_STEPS: dict[str, type[BundleStep]] = {step.kind: step for step in BundleStep.__subclasses__()}
 
 
 def quantize_family(family: str, train: Pairs, source: Path, folder: Path) -> None:
@@ -51,19 +84,25 @@ def quantize_family(family: str, train: Pairs, source: Path, folder: Path) -> No
 
 @dataclass(frozen=True, eq=False)
 class Predict(Step):
-    """Holds the test sentences but not their labels, which are first read when the report is put together."""
+    """Scores dev and test. It holds no test label: those are first read when the report is put together."""
 
     kind = "predict"
 
-    model: Train | Export | Quantize
+    model: ModelStep
     dev: Pairs
     test: tuple[Pair, ...]
 
     def run(self, context: Context) -> None:
-        score = _scorer(self.model, context)
+        score = self.model.scorer(context)
         dev, test = (score(pairs) for pairs in track([self.dev.texts, self.test], "dev and test"))
         require_varied(self.dev, dev.scores)
         np.savez(context.out / "predictions.npz", dev=dev.scores, test=_finite(test), truncated=test.truncated)
+
+    def cost(self, pace: Pace) -> float:
+        return self.model.scoring_cost(len(self.dev) + len(self.test), pace)
+
+    def needs(self) -> Needs:
+        return Needs.of_model(self.model.training.weight_bytes, SCORING_COPIES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,30 +111,17 @@ class ScorePairs(Step):
 
     kind = "score-pairs"
 
-    model: Train | Export | Quantize
+    model: ModelStep
     pairs: tuple[Pair, ...]
 
     def run(self, context: Context) -> None:
-        np.save(context.out / "scores.npy", _finite(_scorer(self.model, context)(self.pairs)))
+        np.save(context.out / "scores.npy", _finite(self.model.scorer(context)(self.pairs)))
 
+    def cost(self, pace: Pace) -> float:
+        return self.model.scoring_cost(len(self.pairs), pace)
 
-def trained_behind(step: Step) -> Train | None:
-    """The model that a step of the ladder works on."""
-    if isinstance(step, Export | Quantize | Predict | ScorePairs):
-        return trained_behind(step.inputs[0])
-    return step if isinstance(step, Train) else None
-
-
-def _scorer(model: Train | Export | Quantize, context: Context) -> Callable[[Sequence[Pair]], Scored]:
-    if isinstance(model, FitPeer):
-        return partial(model.score, context)
-    if isinstance(model, Train):
-        trained = load_trained(context.folder(model))
-        if isinstance(trained, TorchModel):
-            trained.network.to(context.device)
-        return trained.pipeline().score
-    # A bundle's scores do not depend on the number of threads, so these are the one-core scores.
-    return load(context.folder(model), torch.get_num_threads()).score_counted
+    def needs(self) -> Needs:
+        return Needs.of_model(self.model.training.weight_bytes, SCORING_COPIES)
 
 
 def _finite(scored: Scored) -> np.ndarray:

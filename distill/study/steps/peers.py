@@ -2,8 +2,9 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,12 @@ from clinsim.runtime.pipeline import Scored
 from clinsim.runtime.tokens import TokenFeaturizer
 from clinsim.training.model import TorchModel
 from clinsim.training.scores import to_unit
+from distill.peers.catalog import PEERS
 from distill.peers.process import PeerProcess
+from distill.students.family import transformer_flops
+from distill.study.steps.costs import TRAINING_PASSES, Needs, Pace
 from distill.study.steps.step import UNKEYED, Context
-from distill.study.steps.training import Train, load_best, record_dev
+from distill.study.steps.training import TRAINING_COPIES, Train, load_best
 from export.fp32 import tokenizer_config
 
 MODEL_FOLDER = "model"
@@ -57,9 +61,23 @@ class FitPeer(Train):
                 rows = np.random.default_rng(0).permutation(len(gold))[:_CALIBRATION_PAIRS]
                 calibration = np.polyfit(peer.outputs([self.train.texts[row] for row in rows]), gold[rows], 1).tolist()
             (context.out / _CALIBRATION_FILE).write_text(json.dumps(calibration))
-            record_dev(self.dev, self._on_scale(peer.outputs(self.dev.texts), calibration), context.out)
+            self.record_dev(self._on_scale(peer.outputs(self.dev.texts), calibration), context.out)
 
-    def score(self, context: Context, pairs: Sequence[Pair]) -> Scored:
+    def pair_flops(self, pace: Pace) -> float:
+        assert isinstance(self.start, Checkpoint)
+        return PEERS[self.family].relative_cost * transformer_flops(None, self.start.config) * pace.pair_tokens
+
+    def cost(self, pace: Pace) -> float:
+        passes = PEERS[self.family].epochs * TRAINING_PASSES * len(self.train)
+        return 40 + passes * self.pair_flops(pace) / pace.device + self.scoring_cost(len(self.dev), pace)
+
+    def needs(self) -> Needs:
+        return Needs.of_model(self.weight_bytes, TRAINING_COPIES, gpu=bool(PEERS[self.family].epochs))
+
+    def scorer(self, context: Context) -> Callable[[Sequence[Pair]], Scored]:
+        return partial(self._score, context)
+
+    def _score(self, context: Context, pairs: Sequence[Pair]) -> Scored:
         folder = context.folder(self)
         with PeerProcess(self.python, self.family, folder / MODEL_FOLDER, torch.get_num_threads()) as peer:
             return Scored(self._on_scale(peer.outputs(pairs), json.loads((folder / _CALIBRATION_FILE).read_bytes())), 0)

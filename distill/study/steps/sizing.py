@@ -8,22 +8,24 @@ from pathlib import Path
 
 from baselines.checkpoints.hub import Checkpoint
 from clinsim.data import Pairs, Scale
+from clinsim.evaluation.verdict import with_spare
 from clinsim.family import Fitting
 from clinsim.progress import notice
 from clinsim.results import Machine
 from clinsim.runtime import Scorer, load
 from clinsim.runtime.manifest import Origin
 from clinsim.store import Store
-from clinsim.timing.capacity import rerank_p95_ms
-from clinsim.timing.throughput import spread_sample
+from clinsim.timing.capacity import Trials
+from clinsim.timing.throughput import Workload, spread_sample, take_turn
 from distill.families import FAMILIES
-from distill.students.settings import StudentSettings
+from distill.study.steps.costs import Pace
 from distill.study.steps.ladder import quantize_family
 from distill.study.steps.step import Context, Step
+from distill.teaching.settings import StudentSettings
 from export.fp32 import export_bundle
 
 _FILE = "shape.json"
-_HEADROOM = 0.85  # of the budget: the final timing reads other sentences, at another moment
+_HEADROOM = 0.9  # of the budget: the final timing reads other sentences, at another moment
 _TRIAL_PAIRS = 32
 _HOPELESS = 5  # budgets; a shape this slow in a short trial is not worth the full one
 
@@ -42,6 +44,7 @@ class FitShape(Step):
     """Stored for each machine, so that a resumed run chooses the same."""
 
     kind = "fit-shape"
+    version = 2
     alone = True
 
     family: str
@@ -84,13 +87,16 @@ class FitShape(Step):
         return int8, floats
 
     def _fits(self, scorer: Scorer) -> bool:
-        trial = spread_sample(self.train.texts, _TRIAL_PAIRS)
-        scorer.score_counted(trial)
-        started = time.perf_counter()
-        scorer.score_counted(trial)
-        if (time.perf_counter() - started) * 1000 / len(trial) * self.candidates > _HOPELESS * self.budget_ms:
+        """By CPU time, since this choice is stored and a busy moment must not shrink the student for good."""
+        trial = Workload(scorer.score_counted, spread_sample(self.train.texts, _TRIAL_PAIRS))
+        take_turn(trial)
+        if take_turn(trial)[0] * 1000 / len(trial.pairs) * self.candidates > _HOPELESS * self.budget_ms:
             return False
-        return rerank_p95_ms(scorer, self.train.texts, self.candidates) <= _HEADROOM * self.budget_ms
+        trials = Trials(_HEADROOM * self.budget_ms, time.thread_time)
+        return bool(trials.fitting({"": scorer}, self.train.texts, with_spare(self.candidates)))
+
+    def cost(self, pace: Pace) -> float:
+        return 5 + 10 * self.budget_ms / 1000
 
 
 def describe(shape: Shape) -> str:

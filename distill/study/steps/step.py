@@ -15,6 +15,7 @@ from baselines.checkpoints.hub import Checkpoint
 from clinsim.data import Pairs, fingerprint
 from clinsim.errors import ClinsimError
 from clinsim.store import Store
+from distill.study.steps.costs import Needs, Pace
 
 UNKEYED = {"keyed": False}  # a field's metadata, where it cannot change what the step gives
 
@@ -40,6 +41,17 @@ class Step:
 
     def run(self, context: Context) -> None:
         raise NotImplementedError
+
+    def cost(self, pace: Pace) -> float:
+        """Roughly its CPU seconds."""
+        return 2
+
+    def needs(self) -> Needs:
+        return Needs()
+
+    def stands(self, folder: Path) -> bool:
+        """Whether a later run may use the files that it left there."""
+        return True
 
     def _values(self) -> dict[str, object]:
         return {
@@ -108,7 +120,8 @@ def _input_digests(step: Step, store: Store) -> dict[str, str]:
 def is_done(step: Step, store: Store) -> bool:
     """Whole, and made from the very inputs that the store holds now: a retrained model needs a new export."""
     entry = store.intact(step.key)
-    return entry is not None and _input_digests(step, store).items() <= entry.inputs.items()
+    current = entry is not None and _input_digests(step, store).items() <= entry.inputs.items()
+    return current and step.stands(store.folder(step.key))
 
 
 class StepError(Exception):

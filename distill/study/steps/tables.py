@@ -6,7 +6,11 @@ from baselines.checkpoints.hub import Checkpoint
 from baselines.checkpoints.vector_files import VectorFile
 from baselines.token_table import write_token_table
 from baselines.word_table import table_from_tokens, table_from_vectors
+from distill.students.family import transformer_flops
+from distill.study.steps.costs import Pace
 from distill.study.steps.step import Context, Step
+
+_READING_VECTORS_SECONDS = 30  # for a file of GloVe's size
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +21,10 @@ class MakeTokenTable(Step):
 
     def run(self, context: Context) -> None:
         write_token_table(self.checkpoint.folder, context.out)
+
+    def cost(self, pace: Pace) -> float:
+        config = self.checkpoint.config
+        return 1 + 3 * config.get("vocab_size", 30_000) * transformer_flops(None, config) / pace.cpu
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +38,9 @@ class MakeWordTable(Step):
             table_from_vectors(self.source.path, context.out)
         else:
             table_from_tokens(context.folder(self.source), context.out)
+
+    def cost(self, pace: Pace) -> float:
+        return _READING_VECTORS_SECONDS if isinstance(self.source, VectorFile) else 2
 
 
 def token_table_of(checkpoint: Checkpoint) -> MakeTokenTable:

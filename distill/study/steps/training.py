@@ -1,39 +1,60 @@
-"""The steps that train: teachers, what they make of a transfer set, and students."""
+"""The step that trains a model, and what every step that holds a model can say of it."""
 
 import json
-import math
-import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from baselines.checkpoints.hub import Checkpoint
-from clinsim.data import Pairs, Scale
+from clinsim.data import Pair, Pairs, Scale
 from clinsim.errors import ClinsimError
-from clinsim.evaluation.metrics import pearson
+from clinsim.evaluation.criteria import CRITERIA, PEARSON
 from clinsim.family import Fitting, Settings
-from clinsim.files import replacing
-from clinsim.progress import notice, track
+from clinsim.progress import notice
+from clinsim.runtime.pipeline import Scored
 from clinsim.store import Store
 from clinsim.training.model import TorchModel
 from clinsim.training.scores import to_unit
 from distill.families import FAMILIES, load_trained
-from distill.study.steps.step import UNKEYED, Context, Step
-from distill.study.steps.transfer import MakeTransferSet, SubstituteWords
+from distill.study.steps.costs import TRAINING_PASSES, Needs, Pace
+from distill.study.steps.step import Context, Step
+from distill.study.steps.transfer import MakeTransferSet
 from distill.teaching.lessons import Lessons
-from distill.teaching.teacher_vectors import join_teachers, load_teacher_vectors, save_teacher_vectors
+from distill.teaching.teacher_vectors import load_teacher_vectors
 from distill.transfer.transfer_set import TransferSet
 
-_SAVED_EVERY = 512  # transfer inputs: under two minutes of BERT-base on two cores, even at full length
-_GPU_BATCH = 256
-_SENTENCES_IN_SHARD, _PAIRS_IN_SHARD = 40_000, 4_000
+if TYPE_CHECKING:
+    from distill.study.steps.labelling import JoinVectors, Label
+
+# In copies of the weights. Training holds gradients, two moments, the best epoch, a save in progress and activations.
+TRAINING_COPIES, SCORING_COPIES = 12, 3
+_DEV_FILE = "dev.json"
 
 
 @dataclass(frozen=True, eq=False)
-class Train(Step):
+class ModelStep(Step):
+    """A step whose files are a model that can score pairs."""
+
+    is_bundle: ClassVar[bool] = False
+    relative_cost: ClassVar[float] = 1.0  # of scoring a pair, against the trained model
+
+    @property
+    def training(self) -> "Train":
+        """The step that it comes from."""
+        raise NotImplementedError
+
+    def scorer(self, context: Context) -> Callable[[Sequence[Pair]], Scored]:
+        raise NotImplementedError
+
+    def scoring_cost(self, pairs: float, pace: Pace) -> float:
+        return 0.3 + self.relative_cost * pairs * self.training.pair_flops(pace) / pace.cpu
+
+
+@dataclass(frozen=True, eq=False)
+class Train(ModelStep):
     kind = "train"
 
     family: str
@@ -46,50 +67,115 @@ class Train(Step):
     teachers: tuple["Label", ...] = ()  # none for a model that learns from gold labels alone
     teacher_vectors: "JoinVectors | None" = field(default=None, metadata={"stored_as": "geometry"})
     table: Step | None = None  # for a model that starts from a token table as well
+    contrasts: MakeTransferSet | None = None  # a control's; a student has those of its teachers' transfer set
+    criterion: str | None = None  # what chooses on dev, if not Pearson
+
+    def _values(self) -> dict[str, object]:
+        version = FAMILIES[self.family].version if self.family in FAMILIES else 1
+        return super()._values() | {"family_version": version if version > 1 else None}
 
     def run(self, context: Context) -> None:
-        lessons = self._lessons(context) if self.teachers else None
-        model = FAMILIES[self.family].fit(self.settings, self.fitting(context), lessons)
-        record_dev(self.dev, model.pipeline().score(self.dev.texts).scores, context.out)
+        model = FAMILIES[self.family].fit(self.settings, self._fitting(context), self._lessons(context))
+        self.record_dev(model.pipeline().score(self.dev.texts).scores, context.out)
         model.save(context.out)
 
-    def fitting(self, context: Context) -> Fitting:
+    def record_dev(self, scores: np.ndarray, folder: Path) -> None:
+        quality = require_varied(self.dev, scores, self.criterion)
+        notice(f"  dev {CRITERIA[self.criterion or PEARSON.name].title} {quality:.3f}")
+        (folder / _DEV_FILE).write_text(json.dumps({"pearson": quality}))  # the stored key, whatever the criterion
+
+    def _fitting(self, context: Context) -> Fitting:
         start = context.folder(self.start) if isinstance(self.start, Step) else self.start.path
-        table = context.folder(self.table) if self.table else None
-        return Fitting(self.train, self.dev, self.scale, self.seed, context.work, context.device, start, table)
+        table, criterion = context.folder(self.table) if self.table else None, self.criterion or PEARSON.name
+        data = (self.train, self.dev, self.scale)
+        return Fitting(*data, self.seed, context.work, context.device, start, table, criterion)
 
     def _lessons(self, context: Context) -> Lessons:
         """Scores are the teachers' mean. Layers come from the first teacher."""
+        if not self.teachers:
+            contrasts = TransferSet.load(context.folder(self.contrasts)).contrasts if self.contrasts else []
+            return Lessons(TransferSet([], [], [], contrasts))
+        vectors = self.teacher_vectors
         scores = [to_unit(np.load(context.folder(label) / "scores.npy"), self.scale) for label in self.teachers]
         return Lessons(
-            self.teacher_vectors.transfer_set(context)
-            if self.teacher_vectors
-            else self.teachers[0].transfer_set(context),
+            (vectors or self.teachers[0]).transfer_set(context),
             np.mean(scores, axis=0),
-            load_teacher_vectors(context.folder(self.teacher_vectors)) if self.teacher_vectors else None,
+            load_teacher_vectors(context.folder(vectors)) if vectors else None,
             lambda: load_best(self.teachers[0].teacher, context),
         )
 
+    @property
+    def training(self) -> "Train":
+        return self
 
-def record_dev(dev: Pairs, scores: np.ndarray, folder: Path) -> None:
-    quality = require_varied(dev, scores)
-    notice(f"  dev Pearson {quality:.3f}")
-    (folder / "dev.json").write_text(json.dumps({"pearson": quality}))
+    def scorer(self, context: Context) -> Callable[[Sequence[Pair]], Scored]:
+        model = load_trained(context.folder(self))
+        if isinstance(model, TorchModel):
+            model.network.to(context.device)
+        return model.pipeline().score
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.start.weight_bytes if isinstance(self.start, Checkpoint) else 0
+
+    def pair_flops(self, pace: Pace) -> float:
+        config = self.start.config if isinstance(self.start, Checkpoint) else {}
+        return FAMILIES[self.family].token_flops(self.settings, config) * pace.pair_tokens
+
+    def cost(self, pace: Pace) -> float:
+        family, own = FAMILIES[self.family], self.pair_flops(pace)
+        mixed = all(network.mixed_precision for network in family.networks)
+        rate = (pace.mixed if mixed else pace.device) if family.gains_from_gpu else pace.cpu
+        return 1 + (self._imitation_flops(pace) + self._passes() * own) / rate + self.scoring_cost(len(self.dev), pace)
+
+    def _passes(self) -> float:
+        """The phase that learns scores, in forward passes over one pair."""
+        settings: Any = self.settings
+        teaching = getattr(settings, "teaching", None)
+        schedule = teaching.scores if teaching else getattr(settings, "schedule", None)
+        rows, ranked = float(len(self.train)), 1.0
+        if teaching:
+            sentences = self.teacher_vectors.planned_sentences() if self.teacher_vectors else 0
+            rows = self.teachers[0].transfer.planned_size()[1] if self.teachers else rows
+            rows += (teaching.gold_repeats - 1) * len(self.train) + teaching.mined_share * sentences
+            ranked += 2 * teaching.contrast_share * bool(teaching.contrast_weight)
+        epochs = schedule.epochs_for(int(rows)) + (schedule.patience or 0) if schedule else 1
+        return epochs * (TRAINING_PASSES * rows * ranked + len(self.dev))
+
+    def _imitation_flops(self, pace: Pace) -> float:
+        reads_layers = "layers" in FAMILIES[self.family].learns
+        if not (self.teacher_vectors or (reads_layers and self.teachers)):
+            return 0
+        teaching = self.settings.teaching  # type: ignore[attr-defined]
+        label, vectors = self.teachers[0], self.teacher_vectors
+        pairs = (
+            teaching.imitation_share * vectors.planned_sentences() / 2 if vectors else label.transfer.planned_size()[1]
+        )
+        each = TRAINING_PASSES * self.pair_flops(pace) + reads_layers * label.teacher[0].pair_flops(pace)
+        return teaching.imitation.epochs * pairs * each
+
+    def needs(self) -> Needs:
+        teacher = SCORING_COPIES * self.teachers[0].teacher[0].weight_bytes if self.teachers else 0
+        return Needs.of_model(self.weight_bytes, TRAINING_COPIES, FAMILIES[self.family].gains_from_gpu, teacher)
 
 
-def require_varied(dev: Pairs, scores: np.ndarray) -> float:
-    assert dev.scores is not None
-    quality = pearson(dev.scores, scores)
+def require_varied(dev: Pairs, scores: np.ndarray, criterion: str | None = None) -> float:
+    chooser = CRITERIA[criterion or PEARSON.name]
+    quality = chooser.quality(dev, scores)
     if quality is None:
         cause = (
             "gives every dev pair the same score" if np.isfinite(scores).all() else "gives scores that are not numbers"
         )
-        raise ClinsimError(f"The model {cause}, so it has no Pearson. Lower its learning_rate, or give it more data.")
+        raise ClinsimError(
+            f"The model {cause}, so it has no {chooser.title}. Lower its learning_rate, or give it more data."
+        )
     return quality
 
 
 def best_on_dev(seeds: Sequence[Train], store: Store) -> Train:
-    return max(seeds, key=lambda step: json.loads((store.folder(step.key) / "dev.json").read_bytes())["pearson"])
+    if len(seeds) == 1:
+        return seeds[0]
+    return max(seeds, key=lambda step: json.loads((store.folder(step.key) / _DEV_FILE).read_bytes())["pearson"])
 
 
 def load_best(seeds: Sequence[Train], context: Context) -> TorchModel:
@@ -97,124 +183,3 @@ def load_best(seeds: Sequence[Train], context: Context) -> TorchModel:
     assert isinstance(model, TorchModel)
     model.network.to(context.device)
     return model
-
-
-@dataclass(frozen=True, eq=False)
-class LabelShard(Step):
-    """The teacher's output for every `shards`-th input: a vector for a sentence, or a score for a pair."""
-
-    kind = "label-shard"
-
-    teacher: tuple[Train, ...]  # its seeds; the best on dev teaches
-    transfer: MakeTransferSet | SubstituteWords
-    shard: int
-    shards: int
-
-    def run(self, context: Context) -> None:
-        transfer = TransferSet.load(context.folder(self.transfer))
-        pipeline = load_best(self.teacher, context).pipeline(32 if context.device == "cpu" else _GPU_BATCH)
-        saved_every = _SAVED_EVERY if context.device == "cpu" else 32 * _SAVED_EVERY
-        texts = (transfer.pairs if pipeline.cosine is None else transfer.sentences)[self.shard :: self.shards]
-        parts = []
-        for start in track(range(0, len(texts), saved_every), "teacher's outputs"):
-            path = context.work / f"{start}-{start + saved_every}.npz"
-            part = _saved_part(path)
-            if part is None:
-                part = pipeline.outputs(texts[start : start + saved_every])[0]
-                part = part if pipeline.cosine is None else part.astype(np.float16)
-                with replacing(path) as draft:
-                    np.savez(draft, outputs=part)
-            parts.append(part)
-        np.save(context.out / "outputs.npy", np.concatenate(parts) if parts else np.empty(0))
-
-
-def _saved_part(path: Path) -> np.ndarray | None:
-    try:
-        with np.load(path) as saved:  # a zip, so its CRC shows damage
-            return saved["outputs"]
-    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
-        return None
-
-
-@dataclass(frozen=True, eq=False)
-class Label(Step):
-    """Joins the shards into the stored scores, and vectors, that every student of this teacher reads."""
-
-    kind = "label"
-
-    teacher: tuple[Train, ...]
-    transfer: MakeTransferSet | SubstituteWords
-    shards: tuple[LabelShard, ...]
-    name: str = field(metadata=UNKEYED)  # the teacher's
-
-    def transfer_set(self, context: Context) -> TransferSet:
-        return TransferSet.load(context.folder(self.transfer))
-
-    def run(self, context: Context) -> None:
-        transfer = self.transfer_set(context)
-        if not transfer.sentences:  # the text had no word to substitute
-            return
-        parts = [np.load(context.folder(shard) / "outputs.npy") for shard in self.shards]
-        outputs = np.empty((sum(map(len, parts)), parts[0].shape[1]), parts[0].dtype)
-        for shard, part in enumerate(parts):
-            outputs[shard :: len(parts)] = part.reshape(-1, outputs.shape[1])
-        cosine = load_best(self.teacher, context).pipeline().cosine
-        if cosine is None:
-            np.save(context.out / "scores.npy", outputs[:, 0])
-            return
-        place = {sentence: at for at, sentence in enumerate(transfer.sentences)}
-        first, second = (outputs[[place[pair[side]] for pair in transfer.pairs]].astype(np.float32) for side in (0, 1))
-        np.save(context.out / "scores.npy", cosine.score(first, second))
-        np.save(context.out / "vectors.npy", outputs)
-
-
-def labelling(name: str, seeds: tuple[Train, ...], transfer: MakeTransferSet | SubstituteWords) -> Label:
-    sentences, pairs = transfer.planned_size()
-    two_towers = FAMILIES[seeds[0].family].two_towers
-    count = math.ceil(sentences / _SENTENCES_IN_SHARD if two_towers else pairs / _PAIRS_IN_SHARD)
-    if isinstance(transfer, SubstituteWords):
-        title, joining = f"Read the substituted sentences with {name}", f"Join the further vectors of {name}"
-    else:
-        title, joining = f"Score the transfer set with {name}", f"Join the scores of {name}"
-    shards = tuple(
-        LabelShard(seeds, transfer, shard, count, title=f"{title}, part {shard + 1} of {count}")
-        for shard in range(count)
-    )
-    return Label(seeds, transfer, shards, name, title=joining)
-
-
-@dataclass(frozen=True, eq=False)
-class JoinVectors(Step):
-    kind = "join-vectors"
-
-    labels: tuple[Label, ...]  # of two-tower models
-    substituted: tuple[Label, ...] = ()  # the same models' vectors for more sentences
-
-    def transfer_set(self, context: Context) -> TransferSet:
-        """Its sentences are in the order of the joined vectors."""
-        transfer = self.labels[0].transfer_set(context)
-        return (
-            transfer.mixed_with(self.substituted[0].transfer_set(context).sentences) if self.substituted else transfer
-        )
-
-    def planned_sentences(self) -> int:
-        return sum(label.transfer.planned_size()[0] for label in (*self.labels[:1], *self.substituted[:1]))
-
-    def run(self, context: Context) -> None:
-        sentences = self.transfer_set(context).sentences
-        vectors = [
-            _vectors_of(sentences, (label, *self.substituted[at : at + 1]), context)
-            for at, label in enumerate(self.labels)
-        ]
-        calibrations = [load_best(label.teacher, context).pipeline().cosine for label in self.labels]
-        save_teacher_vectors(
-            join_teachers(vectors, [calibration for calibration in calibrations if calibration], context.device),
-            context.out,
-        )
-
-
-def _vectors_of(sentences: Sequence[str], labels: Sequence[Label], context: Context) -> np.ndarray:
-    read = {label: own for label in labels if (own := label.transfer_set(context).sentences)}
-    place = {sentence: at for at, sentence in enumerate(chain(*read.values()))}
-    vectors = np.concatenate([np.load(context.folder(label) / "vectors.npy") for label in read])
-    return vectors[[place[sentence] for sentence in sentences]]

@@ -6,9 +6,9 @@ from baselines.token_table import read_token_table
 from clinsim.data import Pair
 from clinsim.errors import ClinsimError
 from clinsim.progress import notice
-from distill.students.settings import SubstitutionSettings, TransferSettings
 from distill.study.steps.step import Context, Step
 from distill.study.steps.tables import MakeTokenTable
+from distill.transfer.settings import SubstitutionSettings, TransferSettings
 from distill.transfer.substitution import substitute
 from distill.transfer.transfer_set import TransferSet, build_transfer_set, usable
 

@@ -1,6 +1,6 @@
 from clinsim.report import recommendation
-from clinsim.report.advice import tie_break
-from clinsim.results import Metrics
+from clinsim.report.advice import cautions
+from clinsim.results import Margin, Metrics, Verdict
 from tests.clinsim.report import studies
 from tests.clinsim.report.studies import BERT, TINY
 
@@ -56,6 +56,17 @@ def test_a_run_where_everything_failed_says_so() -> None:
 
 
 def test_passing_over_the_best_on_dev_is_explained() -> None:
-    assert tie_break(studies.typical()) is None
-    explanation = tie_break(studies.crowded()) or ""
-    assert explanation.startswith("static-onnx") and "0.810 on dev against 0.808" in explanation
+    assert cautions(studies.typical()) == []
+    (explanation,) = cautions(studies.crowded())
+    assert explanation.startswith("static-onnx") and "0.808 against 0.810" in explanation
+
+
+def test_a_shared_core_a_winning_control_and_a_small_dev_stand_beside_the_verdict() -> None:
+    winner = "bilstm-control-int8"
+    margin = Margin(against="bilstm-int8", difference=0.001, interval=(-0.02, 0.022))
+    verdict = Verdict(recommended=winner, best=winner, from_best=None, from_rival=margin, undecided=True)
+    results = studies.study(studies.typical().points, winner, verdict=verdict, core_shared=True)
+    shared, control, small = cautions(results)
+    assert shared.startswith("The core was shared") and control.startswith("Distillation bought nothing")
+    assert "at 400 pairs, is too small to choose between it and bilstm-int8" in small
+    assert "+0.0010; 95% interval -0.0200 to +0.0220" in small

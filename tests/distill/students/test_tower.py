@@ -8,8 +8,7 @@ from baselines.transformer import sentence_encoder
 from clinsim.data import sample_pairs
 from clinsim.family import Fitting
 from clinsim.training.model import TorchModel
-from distill.students.settings import TowerSettings
-from distill.students.tower import importance, prune_layer, untrained_tower
+from distill.students.tower import TowerSettings, importance, prune_layer, untrained_tower
 
 SENTENCES = list(sample_pairs().sentences())[:64]
 

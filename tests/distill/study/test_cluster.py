@@ -16,8 +16,8 @@ from distill import StudyConfig
 from distill.study.entry import check_study
 from distill.study.planning.plan import plan_study
 from distill.study.running.forecast import Forecast
-from distill.study.running.needs import Needs, needs_of
 from distill.study.running.ray_start import private_cluster_variables
+from distill.study.steps.costs import Needs
 from tests.distill.study.test_faults import finished
 
 TESTS = Path(__file__).parents[2]
@@ -49,9 +49,9 @@ def kill_a_training_worker(store):
     return None
 
 
-def test_two_nodes_give_the_local_records_though_a_worker_is_killed(cross_study, cluster, distill, own_store, tmp_path):
+def test_two_nodes_give_the_local_records_though_a_worker_is_killed(small_study, cluster, distill, own_store, tmp_path):
     # The same path, but another folder for each process: what a disk that is not shared looks like.
-    line = f"distill run --config {cross_study.config} --ray {cluster} --out run"
+    line = f"distill run --config {small_study.config} --ray {cluster} --out run"
     (tmp_path / "apart").mkdir()
     refused = distill(line, tmp_path / "apart", CLINSIM_STORE="/proc/self/cwd/store")
     assert refused.returncode == 2 and "every node mounts" in refused.stderr, refused.stderr
@@ -66,8 +66,8 @@ def test_two_nodes_give_the_local_records_though_a_worker_is_killed(cross_study,
     assert "Ray: 2 node(s), with 2 CPU(s) and 1 GPU(s)" in (tmp_path / "log").read_text()
     assert before.items() <= finished(own_store).items() and killed in finished(own_store)
     points = {point["id"]: point for point in json.loads((tmp_path / "run" / "results.json").read_text())["points"]}
-    assert list(points) == list(cross_study.points)
-    for name, local in cross_study.points.items():
+    assert list(points) == list(small_study.points)
+    for name, local in small_study.points.items():
         assert points[name]["trained_key"] == local["trained_key"]
         for split in ("dev", "test"):
             assert points[name][split]["pearson"] == pytest.approx(local[split]["pearson"], abs=0.005)
@@ -102,7 +102,7 @@ def steps(tiny):
 
 
 def test_only_steps_that_gain_from_a_gpu_ask_for_one(steps):
-    assert {title for title, step in steps.items() if needs_of(step).gpu} == {
+    assert {title for title, step in steps.items() if step.needs().gpu} == {
         "Train clinicalbert, seed 0",
         "Score the transfer set with clinicalbert, part 1 of 1",
         "Train tinybert, seed 0",
@@ -124,15 +124,15 @@ def test_a_dry_run_gives_the_total_work_and_the_longest_chain_of_what_is_left(st
     costs["Train tinybert-control, seed 0"] = 220
     forecast = Forecast(list(steps.values()), {steps[title].key: cost for title, cost in costs.items()}, 30, cores=2)
     assert list(forecast.lines())[-4:-1] == [
-        "Total work before timing: about 48 min of one core.",
+        "Total work before timing: about 24 min of one core.",
         "Longest chain: about 12 min: Train tinybert, seed 0 > Quantize tinybert, seed 0.",
         "More than about 2 steps at once would end no sooner.",
     ]
 
 
-def test_without_the_extra_a_study_is_planned_and_only_the_flag_is_refused(cross_study, distill, tmp_path):
+def test_without_the_extra_a_study_is_planned_and_only_the_flag_is_refused(small_study, distill, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['ray'] = None")
-    line = f"distill run --config {cross_study.config} --dry-run"
+    line = f"distill run --config {small_study.config} --dry-run"
     assert "Longest chain" in distill(line, tmp_path, PYTHONPATH=tmp_path).stdout
     refused = distill(f"{line} --ray local", tmp_path, PYTHONPATH=tmp_path)
     assert refused.returncode == 2 and "needs the ray extra" in refused.stderr

@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 from clinsim.data import load_dataset
+from clinsim.results import read_results
+from clinsim.runtime.manifest import read_manifest
 from clinsim.store import Store
 from distill import StudyConfig, run_study
 from distill.study.steps import training
@@ -28,8 +30,9 @@ def start(config, out, log):
 
 
 def finished(store):
-    """Each entry, with a mark that changes if it is made again."""
-    return {path.parent.name: path.stat().st_mtime_ns for path in store.glob("entries/*/entry.json")}
+    """Each entry, with a mark that changes if it is made again. Timing is redone whenever other tests had its core."""
+    entries = [path for path in store.glob("entries/*/entry.json") if '"timing"' not in path.read_text()]
+    return {path.parent.name: path.stat().st_mtime_ns for path in entries}
 
 
 def same_scores(out, study):
@@ -37,11 +40,11 @@ def same_scores(out, study):
 
 
 @pytest.fixture
-def warm_store(cross_study, own_store):
-    return shutil.copytree(cross_study.store, own_store)
+def warm_store(small_study, own_store):
+    return shutil.copytree(small_study.store, own_store)
 
 
-def test_a_run_killed_at_several_stages_ends_with_the_same_scores(cross_study, own_store, tmp_path):
+def test_a_run_killed_at_several_stages_ends_with_the_same_scores(small_study, own_store, tmp_path):
     log, out, done = tmp_path / "log", tmp_path / "run", {}
     stages = [
         (signal.SIGKILL, lambda: any(own_store.glob("partial/*/work/gold.safetensors"))),
@@ -51,7 +54,7 @@ def test_a_run_killed_at_several_stages_ends_with_the_same_scores(cross_study, o
         (signal.SIGKILL, lambda: "[last]" in log.read_text()),
     ]
     for sent, reached in stages:
-        process = start(cross_study.config, out, log)
+        process = start(small_study.config, out, log)
         while not reached():
             assert process.poll() is None, log.read_text()
             time.sleep(0.002)
@@ -61,64 +64,64 @@ def test_a_run_killed_at_several_stages_ends_with_the_same_scores(cross_study, o
         assert not (out / "results.json").exists()
         assert done.items() <= finished(own_store).items()
         done = finished(own_store)
-    assert start(cross_study.config, out, log).wait() == 0
+    assert start(small_study.config, out, log).wait() == 0
     assert done.items() <= finished(own_store).items()
-    assert same_scores(out, cross_study)
+    assert same_scores(out, small_study)
 
 
-def test_two_runs_share_one_store(cross_study, tmp_path):
-    runs = [start(cross_study.config, tmp_path / name, tmp_path / f"{name}.log") for name in "ab"]
+def test_two_runs_share_one_store(small_study, tmp_path):
+    runs = [start(small_study.config, tmp_path / name, tmp_path / f"{name}.log") for name in "ab"]
     assert [run.wait() for run in runs] == [0, 0]
-    assert same_scores(tmp_path / "a", cross_study) and same_scores(tmp_path / "b", cross_study)
-    assert sum((tmp_path / f"{name}.log").read_text().count("dev Pearson") for name in "ab") == 8
+    assert same_scores(tmp_path / "a", small_study) and same_scores(tmp_path / "b", small_study)
+    assert sum((tmp_path / f"{name}.log").read_text().count("dev Pearson") for name in "ab") == 3
 
 
-def test_a_full_disk_stops_the_run_and_leaves_no_entry(cross_study, distill, own_store, tmp_path):
-    done = distill(f"ulimit -f 300; distill run --config {cross_study.config} --out run", tmp_path)
+def test_a_full_disk_stops_the_run_and_leaves_no_entry(small_study, distill, own_store, tmp_path):
+    done = distill(f"ulimit -f 300; distill run --config {small_study.config} --out run", tmp_path)
     assert done.returncode == 2
     assert "Free some space" in done.stderr and "Traceback" not in done.stderr
     assert (finished(own_store), (tmp_path / "run").exists()) == ({}, False)
 
 
-def test_the_same_study_from_python_redoes_nothing_and_spares_the_users_files(cross_study, warm_store, tmp_path):
-    before, out = finished(warm_store), shutil.copytree(cross_study.out, tmp_path / "run")
+def test_the_same_study_from_python_redoes_nothing_and_spares_the_users_files(small_study, warm_store, tmp_path):
+    before, out = finished(warm_store), shutil.copytree(small_study.out, tmp_path / "run")
     (out / "bundles" / "mine.txt").write_text("mine")
-    outcome = run_study(StudyConfig.from_file(cross_study.config, out=out, show_text=True))
+    outcome = run_study(StudyConfig.from_file(small_study.config, out=out, show_text=True))
     assert (finished(warm_store), outcome.failures) == (before, ())
-    assert outcome.recommended == out / "bundles" / cross_study.results["recommended"]
+    assert outcome.recommended == out / "bundles" / read_results(out).recommended
     assert (out / "bundles" / "mine.txt").read_text() == "mine"
     miss = json.loads((out / "results.json").read_text())["points"][0]["misses"][0]
     assert (
         tuple(miss["sentences"])
-        == load_dataset(StudyConfig.from_file(cross_study.config).data).test.texts[miss["row"] - 1]
+        == load_dataset(StudyConfig.from_file(small_study.config).data).test.texts[miss["row"] - 1]
     )
 
 
-def test_a_dry_run_shows_what_is_done_and_writes_nothing(cross_study, distill, warm_store, tmp_path):
-    Store().remove(cross_study.points["tinybert-control-torch"]["trained_key"])
+def test_a_dry_run_shows_what_is_done_and_writes_nothing(small_study, distill, warm_store, tmp_path):
+    Store().remove(small_study.points["tinybert-control-torch"]["trained_key"])
     before = finished(warm_store)
-    lines = distill(f"distill run --config {cross_study.config} --out run --dry-run", tmp_path).stdout.splitlines()
+    lines = distill(f"distill run --config {small_study.config} --out run --dry-run", tmp_path).stdout.splitlines()
     assert [line[16:] for line in lines if line.startswith("to do")] == [
         "Train tinybert-control, seed 0",
         "Time every point on one core",
     ]
-    assert lines[-1].startswith("72 steps: 70 done, 2 to do, about ")
+    assert lines[-1].startswith("30 steps: 28 done, 2 to do, about ")
     assert (finished(warm_store), (tmp_path / "run").exists()) == (before, False)
 
 
-def test_only_a_damaged_entry_is_made_again(cross_study, warm_store, tmp_path):
-    key, before = cross_study.points["bilstm-torch"]["trained_key"], finished(warm_store)
+def test_only_a_damaged_entry_is_made_again(small_study, warm_store, tmp_path):
+    key, before = small_study.points["tinybert-torch"]["trained_key"], finished(warm_store)
     weights = Store().folder(key) / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:-64] + bytes(64))
-    run_study(StudyConfig.from_file(cross_study.config, out=tmp_path / "run"))
+    run_study(StudyConfig.from_file(small_study.config, out=tmp_path / "run"))
     assert [name for name, mark in finished(warm_store).items() if before.get(name) != mark] == [key]
-    assert same_scores(tmp_path / "run", cross_study)
+    assert same_scores(tmp_path / "run", small_study)
 
 
-def test_one_diverging_model_does_not_sink_the_study(cross_study, distill, warm_store, tmp_path):
+def test_one_diverging_model_does_not_sink_the_study(small_study, distill, warm_store, tmp_path):
     wild = {"teaching": {"scores": {"learning_rate": 1e30}}}
     config = StudyConfig.from_file(
-        cross_study.config, student="tinybert", settings=TINY_SETTINGS | {"tinybert": TINY_SETTINGS["tinybert"] | wild}
+        small_study.config, student="tinybert", settings=TINY_SETTINGS | {"tinybert": TINY_SETTINGS["tinybert"] | wild}
     )
     (tmp_path / "wild.yaml").write_text(config.model_dump_json().replace("1e+30", "1.0e+30"))
     done = distill("distill run --config wild.yaml --out run", tmp_path)
@@ -140,6 +143,29 @@ def test_a_constant_teacher_fails_clearly_and_an_error_quotes_no_text(tiny, tmp_
     assert outcome.recommended is None
     assert "gives every dev pair the same score" in outcome.failures[0]
     assert json.loads((tmp_path / "run" / "results.json").read_text(), parse_constant=pytest.fail)["points"] == []
-    monkeypatch.setattr(training, "require_varied", lambda dev, _: {}[dev.texts[0][0]])
+    monkeypatch.setattr(training, "require_varied", lambda dev, *_: {}[dev.texts[0][0]])
     assert run_study(config).failures[0].startswith("clinicalbert: KeyError in test_faults.py, line ")
     assert load_dataset(tiny["data"]).dev.texts[0][0] not in (tmp_path / "run" / "report.md").read_text()
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_timing_on_a_shared_core_is_told_and_not_kept(small_study, warm_store, tmp_path, monkeypatch, shared):
+    timed, stored = [], json.loads(max(warm_store.glob("entries/*/files/speeds.json"), key=os.path.getsize).read_text())
+
+    def time_points(job, result):
+        timed.append(job)
+        result.write_text(json.dumps(stored | {"core_shared": shared}))
+
+    monkeypatch.setattr("distill.study.measuring.timed_rungs.time_points", time_points)
+    for _ in range(2):
+        run_study(StudyConfig.from_file(small_study.config, budget_ms=26, out=tmp_path / "run"))
+    assert len(timed) == (4 if shared else 2)
+    for name in ("report.html", "report.md"):
+        assert ("The core was shared" in (tmp_path / "run" / name).read_text()) == shared
+
+
+def test_a_renamed_data_file_redoes_nothing_and_the_bundles_name_it(small_study, tiny, warm_store, tmp_path):
+    before, renamed = finished(warm_store), shutil.copy(tiny["data"], tmp_path / "renamed.tsv")
+    outcome = run_study(StudyConfig.from_file(small_study.config, data=renamed, out=tmp_path / "run"))
+    assert finished(warm_store) == before and same_scores(tmp_path / "run", small_study)
+    assert read_manifest(outcome.recommended).origin.data == "renamed.tsv"

@@ -6,6 +6,8 @@ import pytest
 
 from clinsim import ClinsimError
 from distill import StudyConfig, run_study
+from distill.families import STUDENTS
+from distill.presets import preset
 from distill.study.entry import check_study
 from distill.study.planning.plan import plan_study
 from tests.conftest import TINY_SETTINGS
@@ -38,7 +40,13 @@ def test_a_change_retrains_exactly_what_it_touches(tiny, checkpoints, tmp_path):
     original = Path(tiny["data"]).read_text()
     (tmp_path / "notes.tsv").write_text(original.replace("\t5.0\n", "\t4.9\n"))
     assert after(budget_ms=50, seeds=3, device="cpu") == []
-    assert after(text=tmp_path / "more.txt") == ["assistant", "bilstm", "bilstm-assistant-control", "tinybert"]
+    assert after(text=tmp_path / "more.txt") == [
+        "assistant",
+        "bilstm",
+        "bilstm-control",
+        "bilstm-assistant-control",
+        "tinybert",
+    ]
     assert after(settings=TINY_SETTINGS | {"bilstm": TINY_SETTINGS["bilstm"] | {"hidden": 8}}) == [
         "bilstm",
         "bilstm-control",
@@ -74,6 +82,19 @@ def test_nothing_of_the_bert_reaches_the_assistants_control(tiny):
     bert = series["clinicalbert"].seeds[0].key
     assert bert in {step.key for step in series["bilstm"].steps}
     assert bert not in {step.key for step in series[series["bilstm"].assistant_control].steps}
+
+
+def test_a_control_gets_the_contrasts_and_no_teacher_and_can_be_left_out(tiny):
+    student, control = (series_of(StudyConfig(**tiny))[name].seeds[0] for name in ("bilstm", "bilstm-control"))
+    assert not control.teachers and control.contrasts.key == student.teachers[0].transfer.key
+    assert control.settings.teaching.contrast_weight == student.settings.teaching.contrast_weight > 0
+    assert list(series_of(StudyConfig(**tiny, controls=False))) == ["clinicalbert", "bilstm", "tinybert"]
+
+
+@pytest.mark.parametrize("effort", ["quick", "standard", "full"])
+@pytest.mark.parametrize("student", STUDENTS)
+def test_every_control_trains_until_dev_stops_improving(student, effort):
+    assert preset(student, effort).as_control().teaching.scores.patience
 
 
 def test_named_students_have_their_own_teachers_and_share_a_control(tiny):

@@ -103,7 +103,15 @@ def test_the_kept_seed_is_the_best_on_dev(towers_study):
 def test_timing_used_one_core_and_only_a_timed_bundle_is_recommended(study):
     assert all(0 < point["cpu_share"] <= 1.05 for point in study.points.values())
     chosen = study.points[study.results["recommended"]]
-    assert chosen["bundle"] and chosen["rerank_in_budget"] >= study.results["candidates"]
+    assert chosen["bundle"] and chosen["rerank_in_budget"] >= 1.1 * study.results["candidates"]
+
+
+def test_every_speed_and_ratio_lies_within_its_interval(study):
+    for point in study.points.values():
+        assert point["pairs_interval"][0] <= point["pairs_in_budget"] <= point["pairs_interval"][1]
+        for change in filter(None, (point["from_parent"], point["from_teacher"], point["from_control"])):
+            low, high = change["speed_interval"]
+            assert low < high and low - 1e-9 <= change["speed"] <= high + 1e-9
 
 
 def test_the_last_line_is_a_command_that_scores_a_pair(study, distill):

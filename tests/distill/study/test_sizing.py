@@ -1,7 +1,7 @@
 import pytest
 
 from distill import StudyConfig
-from distill.students.settings import BiLstmSettings
+from distill.students.bilstm import BiLstmSettings
 from distill.study.entry import check_study
 from distill.study.running.runner import Runner
 from distill.study.steps import sizing
@@ -28,8 +28,8 @@ def test_a_hopeless_budget_gets_the_smallest_and_says_so(tiny):
 
 
 def test_the_first_shape_that_fits_is_chosen_and_a_resumed_run_times_nothing(tiny, monkeypatch):
-    times = iter([2e6, 2e6, 2e6, 1.0])  # each shape is tried as int8, then in float
-    monkeypatch.setattr(sizing, "rerank_p95_ms", lambda *_: next(times))
+    fitted_in_turn = iter([False, False, False, True])  # each shape is tried as int8, then in float
+    monkeypatch.setattr(sizing.Trials, "fitting", lambda *_: next(fitted_in_turn))
     for _ in range(2):
         assert fitted(tiny, budget_ms=1e6)[0] == {BiLstmSettings.shapes[1]["hidden"]}
 

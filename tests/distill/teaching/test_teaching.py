@@ -9,17 +9,17 @@ from baselines.token_table import write_token_table
 from baselines.transformer import sentence_encoder
 from clinsim.data import sample_pairs
 from clinsim.family import Fitting
-from clinsim.runtime.pipeline import Cosine
+from clinsim.runtime.comparison import Cosine
 from clinsim.training.loop import train
 from clinsim.training.model import TorchModel
 from distill.families import FAMILIES
 from distill.presets import preset
 from distill.students import static, tinybert
-from distill.students.settings import TransferSettings
 from distill.teaching import score_matching
 from distill.teaching.lessons import Lessons
 from distill.teaching.score_matching import score_phase
 from distill.teaching.teacher_vectors import join_teachers
+from distill.transfer.settings import TransferSettings
 from distill.transfer.transfer_set import build_transfer_set
 
 TRAIN, DEV = sample_pairs().take(range(60)), sample_pairs().take(range(60, 90))
@@ -36,7 +36,7 @@ def lessons(teacher):
     transfer = build_transfer_set(TRAIN.texts, [], set(), TransferSettings(edits_per_sentence=3, pairs_per_gold=1))
     scores = np.random.default_rng(0).random(len(transfer.pairs), np.float32)
     pipeline = teacher.pipeline()
-    teacher_vectors = join_teachers([pipeline.outputs(transfer.sentences)[0]], [pipeline.cosine], "cpu")
+    teacher_vectors = join_teachers([pipeline.outputs(transfer.sentences)[0]], [pipeline.comparison.cosine], "cpu")
     return Lessons(transfer, scores, teacher_vectors, lambda: teacher)
 
 
@@ -84,12 +84,12 @@ def test_a_control_starts_from_its_students_weights(family, fitting, lessons, mo
 
     for module in (score_matching, tinybert, static):
         monkeypatch.setattr(module, "train", stop)
-        monkeypatch.setattr(module, "fit_to_gold", stop)
     student, control = (
         start(settings_for(family), lessons),
-        start(settings_for(family).model_copy(update={"teaching": None}), None),
+        start(settings_for(family).as_control(), Lessons()),
     )
     student = {name.removeprefix("static."): weight for name, weight in student.items()}
+    control.pop("line", None)  # the calibration, which is fitted as a phase starts
     assert student.keys() >= control.keys() != set()
     assert all(torch.equal(student[name], control[name]) for name in control)
 

@@ -5,9 +5,9 @@ import pytest
 from clinsim.data import sample_pairs, sentence_key
 from clinsim.evaluation.probes import load_probes
 from distill import StudyConfig
-from distill.students.settings import TransferSettings
 from distill.study.entry import check_study
 from distill.transfer.contrasts import make_contrasts
+from distill.transfer.settings import TransferSettings
 from distill.transfer.transfer_set import build_transfer_set
 
 

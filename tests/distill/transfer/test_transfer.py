@@ -1,5 +1,5 @@
 from clinsim.data import sample_pairs, sentence_key
-from distill.students.settings import TransferSettings
+from distill.transfer.settings import TransferSettings
 from distill.transfer.transfer_set import TransferSet, build_transfer_set
 
 TRAIN = sample_pairs().texts[:80]

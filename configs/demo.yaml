@@ -1,0 +1,15 @@
+# distill run --config configs/demo.yaml
+# Cost: about three minutes on two cores. It runs the whole chain on real weights, briefly; its data is model-labelled.
+format: 1
+teacher: minilm
+student: [bilstm, tinybert]
+effort: quick
+stand_in: true
+controls: false
+settings:
+  towers: {schedule: {epochs: 1, min_steps: 0}}
+  bilstm: {teaching: {imitation: {epochs: 2}, scores: {epochs: 2}}}
+  tinybert: {teaching: {scores: {min_steps: 0}}}
+  transfer: {edits_per_sentence: 1, pairs_per_gold: 1}
+  timing: {round_seconds: 0.15, fewest_pairs: 16}
+out: runs/demo

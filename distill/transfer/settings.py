@@ -1,0 +1,24 @@
+"""How much text, and how many pairs, a transfer set has."""
+
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from clinsim.family import Settings
+
+
+class TransferSettings(Settings):
+    """Sizes grow with the training split, up to a cap."""
+
+    edits_per_sentence: NonNegativeFloat = 16
+    max_edits: NonNegativeInt = 45_000
+    max_text: NonNegativeInt = 20_000  # sentences taken from --text
+    pairs_per_gold: NonNegativeFloat = 8
+    max_pairs: NonNegativeInt = 8000
+    contrasts_per_sentence: NonNegativeFloat = 4
+    max_contrasts: NonNegativeInt = 20_000
+
+
+class SubstitutionSettings(Settings):
+    """Copies of the training sentences with other words. Only two-tower teachers read them."""
+
+    copies: NonNegativeFloat = 4.5  # of each sentence
+    max_sentences: NonNegativeInt = 100_000
