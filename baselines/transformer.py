@@ -8,10 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from baselines.checkpoints.hub import read_json
-from baselines.checkpoints.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
+from baselines.checkpoints.layout import read_layout
+from baselines.checkpoints.pretrained import blank_encoder, config_values, load_encoder, load_featurizer, read_config
+from baselines.checkpoints.readout import Readout, load_readout
+from baselines.checkpoints.tokenization import library_tokenizer, prompt_length, stated_featurizer
 from baselines.settings import CrossEncoderSettings, TowersSettings
 from clinsim.family import Fitting, Graph
+from clinsim.runtime.tokens import TokenFeaturizer
 from clinsim.training.model import Network, TorchModel, Towers
 from clinsim.training.scores import fit_to_gold
 
@@ -60,6 +63,7 @@ class TransformerTowers(Towers):
     def __init__(self, config: dict[str, Any], encoder: Any = None) -> None:
         super().__init__(config)
         self.encoder: Any = blank_encoder(config["config"]) if encoder is None else encoder
+        self.readout = Readout(config["readout"]) if "readout" in config else None
 
     @classmethod
     def around(cls, encoder: Any, first_token: bool = False) -> "TransformerTowers":
@@ -69,6 +73,8 @@ class TransformerTowers(Towers):
         return self.pool(self.encoder(**feeds)[0], feeds["attention_mask"])
 
     def pool(self, states: Tensor, mask: Tensor) -> Tensor:
+        if self.readout is not None:
+            return nn.functional.normalize(self.readout(states, mask), dim=-1)
         pooled = states[:, 0] if self.config["first_token"] else (states * mask[..., None].to(states.dtype)).sum(1)
         return nn.functional.normalize(pooled, dim=-1)
 
@@ -87,9 +93,21 @@ def fit_cross_encoder(settings: CrossEncoderSettings, fitting: Fitting) -> Torch
 
 
 def sentence_encoder(folder: Path) -> TransformerTowers:
-    pooling = read_json(folder / "1_Pooling" / "config.json")
-    first_token = bool(pooling.get("pooling_mode_cls_token")) or pooling.get("pooling_mode") == "cls"
-    return TransformerTowers.around(load_encoder(folder), first_token)
+    """The network of a sentence-transformers model, with its pooling and the layers after it."""
+    layout, encoder = read_layout(folder), load_encoder(folder)
+    network = TransformerTowers.around(encoder, first_token=layout.pooling == ("cls",))
+    if not layout.plain:
+        skipped = 0 if layout.pools_prompt else prompt_length(library_tokenizer(folder, encoder.config), layout)
+        network.readout = load_readout(folder, layout, encoder.config.hidden_size, skipped)
+        network.config["readout"] = network.readout.config
+    return network
+
+
+def sentence_featurizer(folder: Path, max_length: int) -> TokenFeaturizer:
+    """A sentence encoder's featurizer for fine-tuning, with its prompt and casing."""
+    layout, config = read_layout(folder), read_config(folder)
+    limit = min(max_length, layout.fine_tuning_limit or max_length)
+    return stated_featurizer(library_tokenizer(folder, config), config, layout, limit)
 
 
 def untrained_towers(settings: TowersSettings, fitting: Fitting) -> TorchModel:
@@ -97,7 +115,7 @@ def untrained_towers(settings: TowersSettings, fitting: Fitting) -> TorchModel:
     network = sentence_encoder(fitting.start)
     # Half of a small model is its token table, and a few thousand pairs touch little of it.
     network.encoder.get_input_embeddings().requires_grad_(False)
-    return TorchModel(network, load_featurizer(fitting.start, settings.max_length), fitting.scale)
+    return TorchModel(network, sentence_featurizer(fitting.start, settings.max_length), fitting.scale)
 
 
 def fit_towers(settings: TowersSettings, fitting: Fitting) -> TorchModel:

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from baselines.checkpoints.hub import locate
-from baselines.checkpoints.imported import Activation, import_cross_encoder
+from baselines.checkpoints.hub import Checkpoint, locate
+from baselines.checkpoints.imported import Activation, check_before_download, import_cross_encoder, import_trained
 from clinsim.data import Scale
 from clinsim.errors import ClinsimError
 from clinsim.files import megabytes
@@ -28,10 +28,19 @@ def export_model(model: str, out: Path, activation: Activation | None, scale: Sc
                 raise ClinsimError("--activation and --scale are for another's cross-encoder. Leave them out here.")
             _export_point(Path(run), point_id, folder)
         else:
-            checkpoint = locate(model, offline=offline).downloaded()
-            origin = Origin(label=checkpoint.source, family="imported", checkpoint=checkpoint.source)
-            export_bundle(import_cross_encoder(checkpoint.folder, activation, scale), origin, folder)
+            _export_checkpoint(locate(model, offline=offline), activation, scale, folder)
     return f"Wrote {out} ({megabytes(out):.1f} MB). Its scores are within {TOLERANCE} of the model's."
+
+
+def _export_checkpoint(checkpoint: Checkpoint, activation: Activation | None, scale: Scale | None, out: Path) -> None:
+    if checkpoint.two_towers and (activation or scale):
+        raise ClinsimError(
+            f"{checkpoint.source} is a sentence encoder, whose score is a cosine. Leave out --activation and --scale."
+        )
+    check_before_download(checkpoint, trained=True)
+    folder = checkpoint.downloaded().folder
+    model = import_trained(folder) if checkpoint.two_towers else import_cross_encoder(folder, activation, scale)
+    export_bundle(model, Origin(label=checkpoint.source, family="imported", checkpoint=checkpoint.source), out)
 
 
 def _export_point(run: Path, point_id: str, folder: Path) -> None:

@@ -15,6 +15,8 @@ from baselines.checkpoints.hub import fetched_folder
 from clinsim.data import sample_pairs
 
 SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+RAW_LOGITS = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
 
 
 def vocabulary(cased):
@@ -79,12 +81,28 @@ def write_sentence_encoder(folder, layers=3):
     return folder
 
 
+def write_cross_encoder(folder, labels=1, layers=3, seed=5, **config):
+    """A trained BERT cross-encoder's files. With `**RAW_LOGITS`, they are those of ms-marco-MiniLM-L6-v2."""
+    pieces = vocabulary(cased=False)
+    torch.manual_seed(seed)
+    model = transformers.BertForSequenceClassification(
+        transformers.BertConfig(**bert_config(pieces, layers=layers, num_labels=labels, **config))
+    )
+    model.classifier.weight.data *= 20  # or every pair would get nearly the same score
+    model.save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(pieces) + "\n")
+    BertWordPieceTokenizer(str(folder / "vocab.txt"), lowercase=True).save(str(folder / "tokenizer.json"))
+    stated = {"tokenizer_class": "BertTokenizer", "do_lower_case": True, "model_max_length": 512}
+    (folder / "tokenizer_config.json").write_text(json.dumps(stated))
+    return folder
+
+
 def _tensorflow_names(name):
     return name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta")
 
 
 def write_models(models):
-    """A folder as `distill fetch` leaves it, with a look-alike of every named checkpoint."""
+    """A folder as `distill fetch` leaves it, with a look-alike of every named checkpoint and of the reranker."""
     folders = {name: fetched_folder(models, named.hub_id) for name, named in CHECKPOINTS.items()}
     write_checkpoint(folders["clinicalbert"], cased=True, width=48, layers=4)
     write_checkpoint(
@@ -97,4 +115,5 @@ def write_models(models):
     write_checkpoint(folders["bluebert"], cased=False, model_type=False, rename=_tensorflow_names, seed=2)
     write_checkpoint(folders["tinybert"], cased=False, extra={"fit_denses.0.weight": torch.ones(48, 32)}, seed=3)
     write_sentence_encoder(folders["minilm"])
+    write_cross_encoder(fetched_folder(models, RERANKER), **RAW_LOGITS)
     return folders

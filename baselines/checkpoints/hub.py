@@ -1,31 +1,21 @@
 """Finding a checkpoint's files, in a folder or on the hub, without importing PyTorch."""
 
-import json
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from baselines.checkpoints import contents, layout
+from baselines.checkpoints.catalog import CHECKPOINTS, MINILM
+from baselines.checkpoints.layout import read_json
 from clinsim.data.pairs import fingerprint
 from clinsim.errors import ClinsimError
-from clinsim.files import checksum
+from clinsim.progress import notice
 
-_WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in order of preference
-_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spm.model")
-_SMALL_FILES = (
-    "config.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "merges.txt",
-    "modules.json",
-    "1_Pooling/config.json",
-    "config_sentence_transformers.json",
-    *_VOCABULARIES,
-)
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w.-]*(/\w[\w.-]*)*)?")  # with any revision
+_ACCESS = "If it is private or gated, get access on its hub page and set HF_TOKEN to a token of that account"
 
 
 class UnavailableError(ClinsimError):
@@ -34,10 +24,10 @@ class UnavailableError(ClinsimError):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    source: str  # the hub id, or the folder's name: what a report may show
+    source: str  # the hub id with any @revision, or the folder's name: what a report may show
     folder: Path
     from_hub: bool
-    pending: str | None = None  # the weights file, while it has yet to be downloaded
+    pending: tuple[str, ...] = ()  # the weights files that have yet to be downloaded
 
     @property
     def path(self) -> Path:
@@ -50,38 +40,41 @@ class Checkpoint:
 
     @property
     def two_towers(self) -> bool:
-        """Whether sentence-transformers saved it as a sentence encoder."""
-        return (self.folder / "1_Pooling" / "config.json").is_file()
+        """Whether it is a sentence encoder."""
+        return layout.is_sentence_encoder(self.folder) or self.source == MINILM
+
+    @property
+    def has_trained_head(self) -> bool:
+        """Whether it is a cross-encoder already, whose head fine-tuning would replace."""
+        return layout.has_trained_head(self.folder)
 
     @property
     def files(self) -> list[str]:
-        return _wanted([name for name in (*_WEIGHTS, *_SMALL_FILES) if (self.folder / name).is_file()])
+        return list(filter(self._has, contents.model_files(self.folder, self._has)))
 
     @property
     def weight_bytes(self) -> int:
-        return sum((self.folder / name).stat().st_size for name in self.files if name in _WEIGHTS)
+        names = filter(self._has, contents.weight_files(self.folder, self._has))
+        return sum((self.folder / name).stat().st_size for name in names)
 
     @cached_property
     def identity(self) -> str:
         """By content, so that a moved checkpoint keeps its steps and a changed one does not."""
-        return fingerprint({name: checksum(self.folder / name) for name in self.files})
+        return contents.identity_of(self.folder, self.files)
+
+    @cached_property
+    def trained_identity(self) -> str:
+        """For a model that is used as it is, whose own length limit and casing always count."""
+        stated = layout.read_layout(self.folder)
+        return fingerprint([self.identity, stated.max_length, stated.lowercase])
 
     def downloaded(self) -> "Checkpoint":
-        if self.pending is None:
-            return self
-        download_file(self.source, self.pending, self.folder.name)
-        return Checkpoint(self.source, self.folder, self.from_hub)
+        for name in self.pending:
+            download_file(self.source.partition("@")[0], name, self.folder.name)
+        return replace(self, pending=()) if self.pending else self
 
-
-def read_json(path: Path) -> dict[str, Any]:
-    """An absent file reads as empty: most of a checkpoint's small files are optional."""
-    try:
-        content = json.loads(path.read_bytes()) if path.is_file() else {}
-    except ValueError:
-        content = None
-    if not isinstance(content, dict):
-        raise ClinsimError(f"{path} is not a JSON object. Download or copy the checkpoint again.")
-    return content
+    def _has(self, name: str) -> bool:
+        return (self.folder / name).is_file()
 
 
 def fetched_folder(models: Path, hub_id: str) -> Path:
@@ -91,45 +84,88 @@ def fetched_folder(models: Path, hub_id: str) -> Path:
 def from_folder(folder: Path, hub_id: str | None = None) -> Checkpoint:
     if not folder.is_dir():
         raise ClinsimError(f"There is no folder {folder}. Give the folder that holds the checkpoint's config.json.")
-    checkpoint = Checkpoint(hub_id or folder.resolve().name, folder.absolute(), from_hub=hub_id is not None)
-    _require_complete(checkpoint.files, str(folder))
-    return checkpoint
+    _require_usable(folder, lambda name: (folder / name).is_file(), str(folder))
+    return Checkpoint(hub_id or folder.resolve().name, folder.absolute(), from_hub=hub_id is not None)
+
+
+def _require_usable(folder: Path, has: contents.Has, where: str) -> None:
+    layout.require_transformer(folder)
+    contents.require_complete(folder, has, where)
+    if layout.is_sentence_encoder(folder):
+        layout.read_layout(folder)
 
 
 def locate(source: str, models: Path | None = None, offline: bool = False) -> Checkpoint:
-    """Gets the small files now and leaves the weights to `downloaded`, so that faults show before a long wait."""
+    """Finds a folder, `HUB_ID` or `HUB_ID@REVISION`.
+
+    It gets the small files now and leaves the weights to `downloaded`, so that faults show before a long wait.
+    """
     if Path(source).expanduser().is_dir() or not _HUB_ID.fullmatch(source):
         return from_folder(Path(source).expanduser())
     if models is not None and fetched_folder(models, source).is_dir():
         return from_folder(fetched_folder(models, source), source)
+    from huggingface_hub import HfApi
+    from huggingface_hub.utils import HFValidationError, validate_repo_id
+
+    hub_id, _, revision = source.partition("@")
+    try:
+        validate_repo_id(hub_id)
+    except HFValidationError:
+        raise UnavailableError(f"{source} is neither a folder nor a valid hub id.") from None
     if offline:
         return _from_cache(source, "--offline is set and it has not been fetched")
-    from huggingface_hub import HfApi
-
     try:
-        info = HfApi().model_info(source, timeout=10)
+        info = HfApi().model_info(hub_id, revision=revision or None, timeout=10)
     except Exception as error:  # noqa: BLE001 - the hub's HTTP library, and so its errors, differ between versions
-        return _from_cache(source, f"the hub does not serve it here ({type(error).__name__})")
-    wanted = _wanted({file.rfilename for file in info.siblings or []})
-    _require_complete(wanted, source)
-    weights, *small = wanted
-    for name in small:
-        download_file(source, name, info.sha)
-    folder = download_file(source, "config.json", info.sha).parent
-    _remember_revision(folder)
-    return Checkpoint(source, folder, True, None if (folder / weights).is_file() else weights)
+        if type(error).__name__ == "RevisionNotFoundError":
+            return _from_cache(source, f"{hub_id} has no branch, tag or commit {revision}")
+        return _from_cache(source, f"the hub does not serve it here {_cause(error)}")
+    return _from_hub(source, {file.rfilename for file in info.siblings or []}.__contains__, info.sha)
 
 
-def _from_cache(hub_id: str, cause: str) -> Checkpoint:
+def _from_hub(source: str, has: contents.Has, commit: str | None) -> Checkpoint:
+    hub_id, _, revision = source.partition("@")
+    if not has("config.json") and not has("modules.json"):
+        raise contents.IncompleteError(source, "config.json")
+    small = [download_file(hub_id, name, commit) for name in contents.small_files(has)]
+    folder = small[0].parent
+    for name in filter(has, contents.module_files(folder, has)):
+        download_file(hub_id, name, commit)
+    _require_usable(folder, has, source)
+    _remember_revision(folder, revision or "main")
+    if not has("modules.json"):
+        _remember_absence(folder, "modules.json")
+    pending = tuple(name for name in contents.weight_files(folder, has) if not (folder / name).is_file())
+    return Checkpoint(source, folder, True, pending)
+
+
+def _from_cache(source: str, cause: str) -> Checkpoint:
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(hub_id, "config.json")
+    hub_id, _, revision = source.partition("@")
+    config = try_to_load_from_cache(hub_id, "config.json", None, revision or None)
+    modules = try_to_load_from_cache(hub_id, "modules.json", None, revision or None)  # None if it is not known
+    if not isinstance(config, str):
+        raise UnavailableError(f"{source} cannot be had: {cause}.")
     try:
-        if isinstance(config, str):
-            return from_folder(Path(config).parent, hub_id)
-    except ClinsimError:
-        pass  # a download that was cut short
-    raise UnavailableError(f"{hub_id} cannot be had: {cause}.")
+        checkpoint = from_folder(Path(config).parent, source)
+        if modules is None and not (checkpoint.two_towers or checkpoint.has_trained_head):
+            _doubt_plain_encoder(checkpoint)
+    except contents.IncompleteError as error:
+        raise UnavailableError(f"{source} cannot be had: {cause}. Its cached copy has no {error.lacking}.") from None
+    return checkpoint
+
+
+def _doubt_plain_encoder(checkpoint: Checkpoint) -> None:
+    """transformers caches a sentence encoder without the files that show it to be one."""
+    if checkpoint.source.startswith("sentence-transformers/"):
+        raise contents.IncompleteError(checkpoint.source, f"modules.json or {layout.POOLING_FOLDER}/config.json")
+    bare = any(name.endswith("Model") for name in checkpoint.config.get("architectures") or ())
+    if bare and checkpoint.source not in {named.hub_id for named in CHECKPOINTS.values()}:
+        notice(
+            f"The cached copy of {checkpoint.source} has no modules.json, so it is read as a plain encoder. "
+            "If it is a sentence-transformers model, get the rest of it with `distill fetch`."
+        )
 
 
 def download_file(hub_id: str, name: str, revision: str | None) -> Path:
@@ -139,23 +175,29 @@ def download_file(hub_id: str, name: str, revision: str | None) -> Path:
     try:
         return Path(hf_hub_download(hub_id, name, revision=revision))
     except Exception as error:
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
-        raise UnavailableError(f"{hub_id} cannot be had: downloading {name} failed ({cause}).") from error
+        raise UnavailableError(f"{hub_id} cannot be had: downloading {name} failed {_cause(error)}.") from error
 
 
-def _remember_revision(snapshot: Path) -> None:
+def _cause(error: Exception) -> str:
+    name = type(error).__name__
+    statuses = {getattr(getattr(one, "response", None), "status_code", None) for one in (error, error.__cause__)}
+    # The hub answers for a private repository as for one that does not exist.
+    if statuses & {401, 403} or name == "RepositoryNotFoundError":
+        return f"({name}). {_ACCESS}"
+    return f"({error.strerror if isinstance(error, OSError) and error.strerror else name})"
+
+
+def _remember_revision(snapshot: Path, revision: str) -> None:
     """The hub's cache finds a snapshot without the network only through this file, which a pinned download skips."""
-    reference = snapshot.parent.parent / "refs" / "main"
-    if not reference.is_file() or reference.read_text() != snapshot.name:
-        reference.parent.mkdir(exist_ok=True)
+    reference = snapshot.parent.parent / "refs" / revision
+    if revision != snapshot.name and not (reference.is_file() and reference.read_text() == snapshot.name):
+        reference.parent.mkdir(parents=True, exist_ok=True)
         reference.write_text(snapshot.name)
 
 
-def _wanted(present: Collection[str]) -> list[str]:
-    return [name for name in _WEIGHTS if name in present][:1] + [name for name in _SMALL_FILES if name in present]
-
-
-def _require_complete(files: Collection[str], where: str) -> None:
-    for choices in (("config.json",), _WEIGHTS, _VOCABULARIES):
-        if not set(choices) & set(files):
-            raise ClinsimError(f"The checkpoint {where} has no {' or '.join(choices[:2])}. Add it, or name another.")
+def _remember_absence(snapshot: Path, name: str) -> None:
+    """In the cache's own way, so that a file which the hub lacks can be told from one that was never fetched."""
+    marker = snapshot.parent.parent / ".no_exist" / snapshot.name / name
+    with suppress(OSError):  # a shared cache may be read-only
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()

@@ -1,25 +1,27 @@
-"""Loading a checkpoint's encoder and tokenizer. Every quirk of the paper's checkpoints is handled here."""
+"""Loading a checkpoint's config and weights, with the quirks of the paper's checkpoints."""
 
 import os
 import pickle
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from safetensors import SafetensorError
-from tokenizers import Tokenizer
-from tokenizers.implementations import BertWordPieceTokenizer
 from torch import nn
 
-from baselines.checkpoints.hub import read_json
+from baselines.checkpoints.layout import read_json
+from baselines.checkpoints.tokenization import featurizer_of, library_tokenizer
 from clinsim.errors import ClinsimError
-from clinsim.runtime.tokens import TokenFeaturizer, TokenSettings
+from clinsim.runtime.tokens import TokenFeaturizer
 
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # else loading a .bin starts a thread that calls the hub
 transformers.logging.set_verbosity_error()  # the weights that it would warn of are checked below
 transformers.logging.disable_progress_bar()
 
-_SMALLEST_VOCABULARY_SHARE = 0.9  # embedding tables are often padded a little beyond the vocabulary
+_LARGEST_GRAPH = 2**31  # bytes: protobuf's limit on one ONNX file
+# Their attention is windowed, hashed or sampled by Python code that depends on the input's length.
+_SPARSE_ATTENTION = ("longformer", "big_bird", "reformer", "nystromformer", "yoso", "mra")
 
 
 def read_config(folder: Path) -> Any:
@@ -30,7 +32,30 @@ def read_config(folder: Path) -> Any:
             f"The checkpoint {folder} is of type {values['model_type']!r}, which transformers does not include. "
             "clinsim never runs a checkpoint's own code: choose a standard architecture."
         )
-    return config_from(values)
+    if values["model_type"] in _SPARSE_ATTENTION:
+        raise ClinsimError(
+            f"The checkpoint {folder} is of type {values['model_type']!r}, whose sparse attention cannot be exported "
+            "to ONNX or matched by a student. Choose a model with full attention, such as a BERT or a RoBERTa."
+        )
+    config = config_from(values)
+    if config.is_encoder_decoder or config.model_type in ("t5", "mt5") or not hasattr(config, "vocab_size"):
+        raise ClinsimError(
+            f"The checkpoint {folder} is of type {config.model_type!r}, which is not a single stack of layers over "
+            "text. Choose an encoder, such as a BERT or a RoBERTa."
+        )
+    return config
+
+
+def require_exportable_size(folder: Path) -> None:
+    """Works from config.json alone, so that it can refuse before the weights are downloaded."""
+    with torch.device("meta"):
+        encoder = transformers.AutoModel.from_config(read_config(folder), attn_implementation="eager")
+    size = 4 * sum(weight.numel() for weight in encoder.parameters())
+    if size >= _LARGEST_GRAPH:
+        raise ClinsimError(
+            f"The checkpoint {folder} has {size / 1e9:.1f} GB of float32 weights, and an ONNX file holds 2 GB. "
+            "Choose a model with fewer than 500 million parameters."
+        )
 
 
 def config_from(values: dict[str, Any]) -> Any:
@@ -56,6 +81,7 @@ def load_encoder(folder: Path) -> Any:
 
 def load_weights(auto_class: Any, folder: Path, may_lack: str | None = None) -> Any:
     config = read_config(folder)
+    require_exportable_size(folder)
     try:
         model, report = auto_class.from_pretrained(
             folder,
@@ -85,49 +111,9 @@ def load_weights(auto_class: Any, folder: Path, may_lack: str | None = None) -> 
 
 
 def load_featurizer(folder: Path, max_length: int) -> TokenFeaturizer:
+    """The checkpoint's tokenizer alone, without what sentence-transformers adds to it."""
     config = read_config(folder)
-    tokenizer = _load_tokenizer(folder, config)
-    size = tokenizer.get_vocab_size()
-    if not _SMALLEST_VOCABULARY_SHARE * config.vocab_size <= size <= config.vocab_size:
-        raise ClinsimError(
-            f"The tokenizer in {folder} has {size} tokens, but its config.json expects {config.vocab_size}. "
-            "Copy the vocabulary that was published with these weights."
-        )
-    pad_id = getattr(config, "pad_token_id", None) or 0
-    # RoBERTa and its kin number their positions from beyond the padding id.
-    positions = getattr(config, "max_position_embeddings", max_length) - (pad_id + 1 if pad_id else 0)
-    settings = TokenSettings(
-        lowercase=tokenizer.encode("ALL").ids == tokenizer.encode("all").ids,
-        max_length=min(max_length, positions),
-        pad_id=pad_id,
-        token_types=getattr(config, "type_vocab_size", 0) > 1,
-    )
-    return TokenFeaturizer(tokenizer, settings)
-
-
-def _load_tokenizer(folder: Path, config: Any) -> Tokenizer:
-    try:
-        if (folder / "tokenizer.json").is_file():
-            return Tokenizer.from_file(str(folder / "tokenizer.json"))
-        if (folder / "vocab.txt").is_file() and config.model_type != "mpnet":  # whose vocab.txt has other specials
-            return _word_pieces(folder)
-        loaded = transformers.AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
-        return Tokenizer.from_str(loaded.backend_tokenizer.to_str())
-    except Exception as error:  # the tokenizers library raises plain Exception
-        raise ClinsimError(f"The tokenizer in {folder} cannot be loaded ({error}). Copy its files again.") from error
-
-
-def _word_pieces(folder: Path) -> Tokenizer:
-    """ClinicalBERT does not state its casing, and the usual default would silently turn "ALL" into "all"."""
-    stated = read_json(folder / "tokenizer_config.json")
-    pieces = (folder / "vocab.txt").read_text(encoding="utf-8").split("\n")
-    cased = any(piece.isascii() and piece.isalpha() and not piece.islower() for piece in pieces)
-    built = BertWordPieceTokenizer(
-        str(folder / "vocab.txt"),
-        lowercase=stated.get("do_lower_case", not cased),
-        strip_accents=stated.get("strip_accents"),
-    )
-    return Tokenizer.from_str(built.to_str())
+    return featurizer_of(library_tokenizer(folder, config), config, max_length)
 
 
 def _without_pooler(encoder: Any) -> Any:
