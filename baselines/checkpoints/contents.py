@@ -26,6 +26,7 @@ _INDEX = ".index.json"
 _WEIGHTS = tuple(name + ending for name in MODULE_WEIGHTS for ending in ("", _INDEX))  # as transformers prefers them
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spm.model")
 _LAST_RESORT_VOCABULARIES = ("spiece.model", "tokenizer.model")
+_USUAL_SPECIALS = {"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "<pad>", "<unk>", "<s>", "</s>", "<mask>"}
 _SMALL_FILES = (
     "config.json",
     "tokenizer_config.json",
@@ -121,7 +122,7 @@ def _tokenizer_is_amended(folder: Path, stated: dict[str, Any]) -> bool:
         lowercase = (saved.get("normalizer") or {}).get("lowercase")
         unsaved = added - {token["content"] for token in saved.get("added_tokens", ())}
         return bool(unsaved) or (lowercase is not None and stated.get("do_lower_case", lowercase) != lowercase)
-    unusual = added - {"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"} or stated.get("tokenize_chinese_chars") is False
+    unusual = added - _USUAL_SPECIALS or stated.get("tokenize_chinese_chars") is False
     return bool(unusual) and (folder / "vocab.txt").is_file()
 
 

@@ -82,14 +82,14 @@ def check_before_download(checkpoint: Checkpoint, trained: bool = False) -> None
         _featurizer(folder)
     else:
         load_featurizer(folder, _LONGEST_INPUT)
+    if trained and min(_stated_limit(folder), _positions(folder)) > _LONGEST_INPUT + 2:  # RoBERTa has two spare
+        notice(f"{checkpoint.source} can read longer inputs, but clinsim cuts them at {_LONGEST_INPUT} tokens.")
 
 
 def check_loadable(checkpoint: Checkpoint, trained: bool = False) -> None:
     """Raises every refusal that a study should get before it trains. Weights that are still to come are skipped."""
     check_before_download(checkpoint, trained)
     folder = checkpoint.folder
-    if trained and min(_stated_limit(folder), _positions(folder)) > _LONGEST_INPUT + 2:  # RoBERTa has two spare
-        notice(f"{checkpoint.source} can read longer inputs, but clinsim cuts them at {_LONGEST_INPUT} tokens.")
     if checkpoint.pending:
         return
     if trained:

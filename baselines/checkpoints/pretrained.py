@@ -2,6 +2,8 @@
 
 import os
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +39,8 @@ def read_config(folder: Path) -> Any:
             f"The checkpoint {folder} is of type {values['model_type']!r}, whose sparse attention cannot be exported "
             "to ONNX or matched by a student. Choose a model with full attention, such as a BERT or a RoBERTa."
         )
-    config = config_from(values)
+    with _blaming_config(folder):
+        config = config_from(values)
     if config.is_encoder_decoder or config.model_type in ("t5", "mt5") or not hasattr(config, "vocab_size"):
         raise ClinsimError(
             f"The checkpoint {folder} is of type {config.model_type!r}, which is not a single stack of layers over "
@@ -48,14 +51,26 @@ def read_config(folder: Path) -> Any:
 
 def require_exportable_size(folder: Path) -> None:
     """Works from config.json alone, so that it can refuse before the weights are downloaded."""
-    with torch.device("meta"):
-        encoder = transformers.AutoModel.from_config(read_config(folder), attn_implementation="eager")
+    config = read_config(folder)
+    with _blaming_config(folder), torch.device("meta"):
+        encoder = transformers.AutoModel.from_config(config, attn_implementation="eager")
     size = 4 * sum(weight.numel() for weight in encoder.parameters())
     if size >= _LARGEST_GRAPH:
         raise ClinsimError(
             f"The checkpoint {folder} has {size / 1e9:.1f} GB of float32 weights, and an ONNX file holds 2 GB. "
             "Choose a model with fewer than 500 million parameters."
         )
+
+
+@contextmanager
+def _blaming_config(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each architecture, and each version of transformers, raises its own kinds
+        raise ClinsimError(
+            f"transformers cannot build a model from {folder / 'config.json'} ({' '.join(str(error).split())[:200]}). "
+            "Download or copy the checkpoint again."
+        ) from error
 
 
 def config_from(values: dict[str, Any]) -> Any:

@@ -100,9 +100,7 @@ def require_same_tokens(featurizer: TokenFeaturizer, library: Any, prompt: str, 
         theirs = library(*parts, truncation="longest_first", max_length=limit)
         for name, ours in featurizer.collate([row]).items():
             if name in theirs and ours[0].tolist() != theirs[name]:
-                cause = (
-                    f"with its prompt {prompt!r}" if prompt else f"(its truncation_side is {library.truncation_side})"
-                )
+                cause = f"with its prompt {prompt!r}" if prompt else f"(truncation_side is {library.truncation_side})"
                 raise ClinsimError(
                     f"The tokenizer in {library.name_or_path} cannot be reproduced in a bundle {cause}: the {name} of "
                     f"{parts[0][:40]!r} differ from those of transformers. Choose another checkpoint."

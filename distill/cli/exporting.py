@@ -21,7 +21,7 @@ OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The bundle's folde
 
 @app.command()
 def onnx(
-    model: Annotated[str, typer.Argument(help="RUN_DIR:POINT_ID, or a cross-encoder's hub id or folder.")],
+    model: Annotated[str, typer.Argument(help="RUN_DIR:POINT_ID, or a trained model's hub id or folder.")],
     out: OutOption,
     activation: Annotated[
         Literal["sigmoid", "identity"] | None,

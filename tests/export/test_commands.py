@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from tokenizers import Tokenizer
+from tokenizers.implementations import BertWordPieceTokenizer
 
 import clinsim
 from clinsim.data import sample_pairs
 from distill.exporting import export_model
 from export.compare import quantize_and_compare
-from tests.lookalikes import bert_config, vocabulary
+from tests.baselines import brought
+from tests.lookalikes import bert_config, vocabulary, write_cross_encoder
 
 PAIRS = sample_pairs().texts[:20]
 SIGMOID = {"sentence_transformers": {"activation_fn": "torch.nn.modules.activation.Sigmoid"}}
@@ -51,6 +54,33 @@ def test_anothers_cross_encoder_keeps_its_absolute_scores(checkpoints, tmp_path,
     logits = foreign(checkpoints, tmp_path / "theirs", **config)
     export_model(str(tmp_path / "theirs"), tmp_path / "bundle", activation, scale, offline=True)
     np.testing.assert_allclose(clinsim.load(tmp_path / "bundle").score(PAIRS), expected(logits), atol=1e-4)
+
+
+def test_a_sentence_encoder_is_exported_with_its_cosine(tmp_path):
+    folder = brought.write_towers(tmp_path / "theirs", "max", [brought.modules.Dense(32, 8)])
+    with pytest.raises(clinsim.ClinsimError, match="whose score is a cosine"):
+        export_model(str(folder), tmp_path / "bundle", None, (0, 5), offline=True)
+    export_model(str(folder), tmp_path / "bundle", None, None, offline=True)
+    list(quantize_and_compare(tmp_path / "bundle", tmp_path / "int8", None))
+    for name, tolerance in (("bundle", 1e-4), ("int8", 0.02)):
+        scores = clinsim.load(tmp_path / name).score(PAIRS)
+        np.testing.assert_allclose(scores, brought.cosines(folder, PAIRS), atol=tolerance)
+
+
+def test_a_reranker_with_two_labels_is_exported_with_the_probability_of_the_second(tmp_path):
+    folder = write_cross_encoder(tmp_path / "theirs", labels=2)
+    export_model(str(folder), tmp_path / "bundle", None, None, offline=True)
+    scores = clinsim.load(tmp_path / "bundle").score(PAIRS)
+    np.testing.assert_allclose(scores, brought.cross_scores(folder, PAIRS), atol=1e-4)
+
+
+def test_an_export_is_refused_if_its_tokens_are_not_those_of_transformers(tmp_path, monkeypatch):
+    folder = brought.write_bert(tmp_path / "theirs", head=True, added=["apixaban"])
+    without_the_word = BertWordPieceTokenizer(str(folder / "vocab.txt")).to_str()
+    monkeypatch.setattr("baselines.checkpoints.tokenization._backend", lambda _: Tokenizer.from_str(without_the_word))
+    with pytest.raises(clinsim.ClinsimError, match="differ from those of transformers"):
+        export_model(str(folder), tmp_path / "bundle", None, None, offline=True)
+    assert not (tmp_path / "bundle").exists()
 
 
 def test_a_model_with_no_trained_single_output_is_refused(checkpoints, tmp_path):
