@@ -134,8 +134,9 @@ def _apply_casing(library: Any, layout: Layout) -> None:
 
 
 def _normalize_first(tokenizer: Tokenizer, step: Any) -> None:
-    steps = tokenizer.normalizer
-    later = list(steps) if isinstance(steps, normalizers.Sequence) else [] if steps is None else [steps]
+    later: Any = tokenizer.normalizer
+    if not isinstance(later, normalizers.Sequence):
+        later = [] if later is None else [later]
     tokenizer.normalizer = normalizers.Sequence([step, *later])
 
 

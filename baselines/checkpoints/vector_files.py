@@ -37,11 +37,15 @@ class VectorFile(Checkpoint):
     def files(self) -> list[str]:
         return [self.name]
 
+    @property
+    def weight_bytes(self) -> int:
+        return 0  # nothing in it is trained
+
     @cached_property
     def identity(self) -> str:
         """A huge file is only sampled, so its time of change counts too: an edit may fall between the samples."""
         if self.pending:
-            return fingerprint(self.pending)
+            return fingerprint(self.name)
         status = self.path.stat()
         content = (
             checksum(self.path) if status.st_size <= _HASHED_WHOLE else [sampled_digest(self.path), status.st_mtime_ns]
@@ -49,9 +53,9 @@ class VectorFile(Checkpoint):
         return fingerprint([content, str(self.path) if self.linked else None])
 
     def downloaded(self) -> "VectorFile":
-        if self.pending is None:
+        if not self.pending:
             return self
-        return replace(self, folder=download_file(self.source, self.name, None).parent, pending=None)
+        return replace(self, folder=download_file(self.source, self.name, None).parent, pending=())
 
 
 def own_vectors(name: str, path: Path) -> VectorFile:
@@ -87,4 +91,4 @@ def published_vectors(name: str, models: Path | None, offline: bool) -> VectorFi
         raise UnavailableError(f"{hub_id} cannot be had: the hub does not serve it here ({cause}).") from None
     if GLOVE_FILE not in listed:
         raise UnavailableError(f"{hub_id} cannot be had: the hub lists no {GLOVE_FILE} in it.")
-    return VectorFile(hub_id, Path(), from_hub=True, pending=GLOVE_FILE, name=GLOVE_FILE)
+    return VectorFile(hub_id, Path(), from_hub=True, pending=(GLOVE_FILE,), name=GLOVE_FILE)

@@ -89,3 +89,8 @@ def test_fetch_downloads_one_file_of_glove_for_use_offline(tmp_path, monkeypatch
     assert asked == [("stanfordnlp/glove", "glove.6B.zip")]
     found = published_vectors("glove", tmp_path / "models", offline=True)
     assert found.path.read_bytes() == (tmp_path / "cache" / "glove.6B.zip").read_bytes()
+
+
+def test_a_vector_file_of_ones_own_has_nothing_to_download(tmp_path):
+    own = own_vectors("biosentvec", write_sent2vec(tmp_path / "v.bin", WORDS))
+    assert own.downloaded() is own
