@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import unicodedata
 
 from clinsim.report.formatting import one_line
 from clinsim.report.table import Table
@@ -11,6 +12,29 @@ NAME_WIDTH = 80  # characters a line
 COMPACT = r"\footnotesize\setlength{\tabcolsep}{3pt}"
 PROSE = r">{\raggedright\arraybackslash}p{0.22\linewidth}"
 
+SYMBOLS = {
+    "×": r"\times",
+    "÷": r"\div",
+    "±": r"\pm",
+    "−": "-",
+    "·": r"\cdot",
+    "•": r"\bullet",
+    "°": r"^\circ",
+    "′": "'",
+    "≈": r"\approx",
+    "≠": r"\neq",
+    "≤": r"\leq",
+    "≥": r"\geq",
+    "∞": r"\infty",
+    "→": r"\rightarrow",
+    "←": r"\leftarrow",
+    "↑": r"\uparrow",
+    "↓": r"\downarrow",
+    "†": r"\dagger",
+    "✓": r"\surd",  # \checkmark would need amssymb
+    "✔": r"\surd",
+    "✗": r"\times",
+}
 ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {char: f"{{{char}}}" for char in "[]*"}  # at the start of a row, these would be arguments of the \\ before it
@@ -22,21 +46,56 @@ ESCAPES = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
-        "×": r"$\times$",
-        "→": r"$\rightarrow$",
-        "²": r"$^2$",
-        "≤": r"$\leq$",
-        "≥": r"$\geq$",
-        "μ": r"$\mu$",
-        "α": r"$\alpha$",
-        "β": r"$\beta$",
         "–": "--",
+        "—": "---",
+        "‘": "`",
+        "’": "'",
+        "“": "``",
+        "”": "''",
+        "⁄": "/",
+        "…": r"\dots{}",
+        "ς": r"$\varsigma$",
+        "ο": "o",
+        "λ": r"$\lambda$",  # Unicode spells it "lamda"
+        "Λ": r"$\Lambda$",
     }
+    | dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧ", "ABEZHIKMNOPTX", strict=True))
+    | {
+        char: f"\\{name}{{}}"
+        for char, name in zip("ßæÆœŒøØłŁ§", ("ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L", "S"), strict=True)
+    }
+    | {char: f"${command}$" for char, command in SYMBOLS.items()}
+)
+# A letter with one of the accents that TeX's default fonts have, once decomposed.
+ACCENTED = re.compile("[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
+ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
 
 
 def escape(text: str) -> str:
-    return re.sub("-(?=-)", "-\0", one_line(text)).translate(ESCAPES).replace("\0", "{}")  # "--" would be a dash
+    """ASCII that pdfLaTeX sets with no further package. A character that it cannot set is shown as [U+75DB]."""
+    text = unicodedata.normalize("NFC", one_line(text))
+    return "{}".join("".join(map(_character, part)) for part in re.split("(?<=-)(?=-)", text))  # "--" would be a dash
+
+
+def _character(char: str) -> str:
+    if ord(char) in ESCAPES or " " <= char <= "~":
+        return char.translate(ESCAPES)
+    if "Α" <= char <= "Ω" or "α" <= char <= "ω":
+        name = unicodedata.name(char, "").rpartition(" ")[2]
+        if name:
+            return f"$\\{name.title() if char.isupper() else name.lower()}$"
+    parts = unicodedata.normalize("NFKD", char)
+    if ACCENTED.fullmatch(parts):
+        return f"\\{ACCENTS[parts[1]]}{{{parts[0]}}}"
+    if parts == char or any(map(unicodedata.combining, parts)):
+        return f"{{[}}U+{ord(char):04X}{{]}}"
+    plain = "".join(map(_character, parts))
+    # Flattened, 10⁹ would read 109 and 1½ would read 11/2.
+    kind = unicodedata.decomposition(char).partition(" ")[0]
+    command = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript", "<fraction>": r"\,"}.get(kind)
+    return f"{command}{{{plain}}}" if command else plain
 
 
 def to_latex(table: Table, notice: str | None) -> str:
