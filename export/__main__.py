@@ -2,7 +2,7 @@
 
 import sys
 
-from distill.cli import main as distill_main
+from distill.__main__ import main as distill_main
 
 
 def main() -> None:

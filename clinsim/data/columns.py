@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Literal
 
 from clinsim.data import names
+from clinsim.data.exports import VERDICTS, score_text
 from clinsim.data.header import Header, find_header, is_prose, usual_width
 from clinsim.data.options import ReadOptions
 from clinsim.data.table import Row, Table
@@ -16,6 +17,7 @@ from clinsim.errors import ClinsimError
 Scores = Literal["read", "optional", "ignore"]
 
 _CODE = re.compile(r"[^\s\d]*\d\S*")
+PLAIN_TEXT = "If it holds unlabelled sentences, one a line, `distill run` takes it as --text"
 _FIX = "Give --columns FIRST,SECOND,SCORE as names or as positions from 1"
 
 
@@ -53,6 +55,22 @@ class _Column:
         return sum(map(is_prose, self.cells)) > len(self.cells) / 3
 
     @property
+    def verdicts(self) -> bool:
+        return bool(self.cells) and all(cell.lower() in VERDICTS for cell in self.cells)
+
+    @property
+    def codes(self) -> bool:
+        """Whether it holds codes such as "P0001", under what may be a header that was not recognised."""
+        return not self.prose and all(map(_CODE.fullmatch, self.cells[self.name is None and len(self.cells) > 2 :]))
+
+    @property
+    def serial(self) -> bool:
+        """Codes that are named as ids or differ only in their digits, unlike terms such as "B12" and "HbA1c"."""
+        if self.name and not self.prose and names.is_identifier_name(self.name):
+            return True
+        return self.codes and len(self.cells) > 3 and len({re.sub(r"\d", "", cell) for cell in self.cells[1:]}) == 1
+
+    @property
     def whole(self) -> bool:
         return all(number.is_integer() for number in self.numbers)
 
@@ -71,11 +89,11 @@ def find_layout(table: Table, head: Sequence[Row], options: ReadOptions, scores:
     header = find_header(table, head, wanted)
     rows = [row for row in head[header.start :] if row.fault is None]
     width = len(header.names) or usual_width(rows)
-    if width < 2:
-        raise ClinsimError(
-            f"{table.name} has only one column; a pair needs two, separated by tabs, commas or semicolons"
-        )
     columns = [_column(index, header, rows) for index in range(width)]
+    if width < 2 or (not header.certain and _is_plain_text(table, rows, columns)):
+        raise ClinsimError(
+            f"{table.name} has only one column; a pair needs two, separated by tabs, commas or semicolons. {PLAIN_TEXT}"
+        )
     # STS-B as first published: genre, file, year, id, score, two sentences, and on some rows their two sources.
     benchmark = not header.names and width >= 7 and all(cell.startswith("main-") for cell in columns[0].cells)
 
@@ -97,15 +115,21 @@ def find_layout(table: Table, head: Sequence[Row], options: ReadOptions, scores:
         chosen = [4]
     else:
         others = [column for column in columns if column.index not in (*sentences, group)]
-        chosen = _scores_by_name(table, others)
+        chosen = _scores_by_name(table, header, others)
         if not chosen:
             candidates = [column for column in others if column.numeric and not column.identifier]
-            chosen = _scores_by_content(table, candidates, min(sentences))
+            chosen = _scores_by_content(table, header, candidates, min(sentences))
             if chosen and (header.names or len(candidates) > 1):
                 warnings.append(
                     f"{table.name}: no column is named as a score, so column {chosen[0] + 1} was taken; "
                     "--columns names another."
                 )
+        if unused := [column for column in others if column.verdicts and column.index not in chosen]:
+            warnings.append(f"{table.name}: the verdicts in column {_positions(unused)} were not taken as the score.")
+    if header.doubt and header.blocking and not chosen:
+        raise ClinsimError(header.doubt)
+    if header.doubt and not header.blocking:
+        warnings.append(header.doubt)
     if len({*sentences, *chosen}) < 2 + len(chosen):
         raise ClinsimError(f"--columns names one column of {table.name} twice. {_FIX}")
     if header.start and not header.certain:
@@ -119,8 +143,19 @@ def find_layout(table: Table, head: Sequence[Row], options: ReadOptions, scores:
 
 def _column(index: int, header: Header, rows: Sequence[Row]) -> _Column:
     cells = [text for row in rows if index < len(row.cells) and (text := (row.cells[index] or "").strip())]
-    numbers = [number for cell in cells if (number := names.to_number(cell)) is not None]
+    numbers = [
+        number
+        for cell in cells
+        if (number := names.to_number(score_text(cell) if cell[0] == "[" else cell)) is not None
+    ]
     return _Column(index, header.names[index] if header.names else None, cells, numbers)
+
+
+def _is_plain_text(table: Table, rows: Sequence[Row], columns: Sequence[_Column]) -> bool:
+    """Whether the separators are only punctuation, which gives no steady number of cells."""
+    steady = sum(len(row.cells) == len(columns) for row in rows)
+    ragged = table.format.startswith(("comma", "semicolon")) and len(rows) > 2 and steady <= len(rows) / 2
+    return ragged and not any(column.numeric for column in columns)
 
 
 def _matches(header: Header, width: int, entry: str) -> list[int]:
@@ -143,6 +178,10 @@ def _positions(columns: Sequence[_Column]) -> str:
     return ", ".join(str(column.index + 1) for column in columns)
 
 
+def _names(header: Header, columns: Sequence[_Column]) -> str:
+    return f" ({', '.join(column.name or 'no name' for column in columns)})" if header.certain else ""
+
+
 def _sentences(table: Table, header: Header, columns: Sequence[_Column]) -> tuple[int, int]:
     named = names.sentence_columns(header.names)
     text = [column for column in columns if column.cells and not column.numeric]
@@ -153,29 +192,37 @@ def _sentences(table: Table, header: Header, columns: Sequence[_Column]) -> tupl
     if len(named) == 1:
         return named[0]
     prose = [column for column in text if column.prose]
-    # Short of two columns of prose, the pairs may be of single terms; codes such as "P0001" are ids.
-    terms = [column for column in text if column.prose or not all(map(_CODE.fullmatch, column.cells))]
-    found = prose if len(prose) > 1 else text if len(text) == 2 and not prose else terms
+    # Short of two columns of prose, the pairs may be of single terms.
+    terms = [column for column in text if not column.serial and (not column.codes or (len(text) == 2 and not prose))]
+    found = prose if len(prose) > 1 else terms
     if len(found) == 2 and not named:
         return found[0].index, found[1].index
     cause = f"columns {_positions(found)} all hold text" if len(found) > 2 else "two columns of text were not found"
+    if len(found) == 1 and (ids := [column for column in text if column not in found]):
+        raise ClinsimError(
+            f"{table.name}: column {_positions(ids)} holds ids, which are no sentences, and only column "
+            f"{_positions(found)} holds text. Give each sentence a column of its own, or overrule this with --columns"
+        )
     raise ClinsimError(f"{table.name}: cannot tell which are the two sentences, as {cause}. {_FIX}")
 
 
-def _scores_by_name(table: Table, columns: Sequence[_Column]) -> list[int]:
+def _scores_by_name(table: Table, header: Header, columns: Sequence[_Column]) -> list[int]:
     named = [column for column in columns if names.is_score_name(column.name or "")]
     numeric = [column for column in named if column.numeric]
     if len(numeric) > 1:
-        raise ClinsimError(f"{table.name}: columns {_positions(numeric)} are each named as a score. {_FIX}")
+        raise ClinsimError(
+            f"{table.name}: columns {_positions(numeric)} are each named as a score{_names(header, numeric)}. {_FIX}"
+        )
     # A rater who is blank in the first rows may have scored later ones.
     raters = [
         column for column in columns if names.is_rater_name(column.name or "") and (column.numeric or column.blank)
     ]
+    verdicts = [column for column in columns if column.verdicts and names.plain(column.name) == "answer"]
     # A named column of words is still taken, so that its rows are reported instead of another column being used.
-    return [column.index for column in numeric or raters or named[:1]]
+    return [column.index for column in numeric or raters or verdicts or named[:1]]
 
 
-def _scores_by_content(table: Table, found: Sequence[_Column], first_sentence: int) -> list[int]:
+def _scores_by_content(table: Table, header: Header, found: Sequence[_Column], first_sentence: int) -> list[int]:
     if len(found) == 2 and found[0].name is None and found[0].index < first_sentence < found[1].index:
         # MQP starts with its doctors' ids: whole numbers from 1 that come in order, or outgrow any usual scale.
         ids = found[0].numbers
@@ -183,7 +230,7 @@ def _scores_by_content(table: Table, found: Sequence[_Column], first_sentence: i
             found = found[1:]
     if len(found) > 1:
         raise ClinsimError(
-            f"{table.name}: cannot tell which is the score, as columns {_positions(found)} all hold numbers. "
-            f"{_FIX}; list several score columns to average raters"
+            f"{table.name}: cannot tell which is the score, as columns {_positions(found)} all hold numbers"
+            f"{_names(header, found)}. {_FIX}; list several score columns to average raters"
         )
     return [column.index for column in found]

@@ -1,28 +1,20 @@
-"""Bytes to lines of text. An encoding is guessed only where the guess is safe."""
+"""Opens a file as text. chardet names the encoding, and Python decodes it as a stream."""
 
-import codecs
-import re
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
 from clinsim.data import limits
+from clinsim.data.table import require
 from clinsim.errors import ClinsimError
 
-GUESSED = "cp1252"
-_CHUNK = 1 << 20
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-# Western text has its accents one or two at a time. UTF-8 sequences mean a mixed file; long runs, another script.
-_NOT_WESTERN = re.compile(rb"[\xc2\xc3\xce][\x80-\xbf]|\xe2[\x80-\xbf]{2}|[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
+log = logging.getLogger("clinsim.data")
+
+_READ = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Offered so that other scripts are not taken for Windows-1252, but too easily confused to be read unasked.
+_NOT_READ = ("cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030")
 
 
 def first_bytes(path: Path) -> bytes:
@@ -33,86 +25,63 @@ def first_bytes(path: Path) -> bytes:
         if path.exists() and not path.is_file():
             raise ClinsimError(f"{path} is a pipe or a device, which cannot be read twice; save it to a file first")
         with path.open("rb") as file:
-            return file.read(4096)
+            return file.read(1024)
     except OSError as error:
         raise ClinsimError(f"cannot read {path}: {error.strerror}") from None
 
 
-def detect_encoding(path: Path, chosen: str | None) -> str:
-    """An encoding that decodes the whole file, so that a stream never fails on it half way."""
-    head = first_bytes(path)
-    encoding = chosen or _declared(head)
-    if encoding is None and head.count(0) > len(head) // 20 + 1:
-        raise ClinsimError(f"{path.name} is not a text file; if it is, name its encoding with --encoding")
-    line = _undecodable_line(path, encoding or "utf-8")
-    if line is None:
-        return encoding or "utf-8"
-    if encoding is None and not any(_NOT_WESTERN.search(chunk) for chunk in _chunks(path)):
-        return GUESSED
-    cause = f"is not valid {encoding}" if encoding else "is not UTF-8, and the file is not plain Windows-1252 either"
-    raise ClinsimError(f"{path.name}, line {line}: {cause}. Save it as UTF-8, or name its encoding with --encoding")
+def find_encoding(path: Path, chosen: str | None) -> tuple[str, tuple[str, ...]]:
+    """The user's encoding or else chardet's, with a warning where that is a guess."""
+    first_bytes(path)
+    if chosen:
+        return chosen, ()
+    with path.open("rb") as file:  # a file's only accent may be on its last line
+        blocks = iter(partial(file.read, 1024), b"")
+        sample = next(blocks, b"") + b"".join(islice((block for block in blocks if not block.isascii()), 64))
+    found = require("chardet", "Reading text").detect(
+        sample, max_bytes=1 << 16, include_encodings=_READ + _NOT_READ, no_match_encoding="utf-8", compat_names=False
+    )["encoding"]
+    if found not in _READ:
+        cause = f"is not UTF-8 or Windows-1252, and may be {found}" if found else "is not a text file"
+        raise ClinsimError(f"{path.name} {cause}. Save it as UTF-8, or name its encoding with --encoding")
+    guess = f"{path.name} is not UTF-8 and was read as Windows-1252; --encoding names another encoding."
+    return "utf-8" if found == "ascii" else found, (guess,) * (found == "cp1252")
 
 
-def _declared(head: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) <= len(head) / 50:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def count_lines(path: Path) -> int:
-    return sum(chunk.count(b"\n") for chunk in _chunks(path))
-
-
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(partial(file.read, _CHUNK), b"")
-
-
-def _undecodable_line(path: Path, encoding: str) -> int | None:
+def numbered_pieces(path: Path, encoding: str, size: int) -> Iterator[tuple[int, str]]:
+    """The text by line number, in pieces that end at a line's end or after `size` characters."""
+    number = 1
     try:
-        "".encode(encoding)  # unlike a look-up, this also refuses codecs such as base64
-    except (LookupError, ValueError):
+        with path.open(encoding=encoding) as file:
+            for piece in iter(partial(file.readline, size), ""):
+                yield number, piece.removeprefix("\ufeff") if number == 1 else piece
+                number += piece[-1] == "\n"
+    except LookupError:
         raise ClinsimError(f"--encoding {encoding} is unknown; try utf-8, utf-16, cp1252 or latin-1") from None
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line = 1
-    try:
-        for chunk in _chunks(path):
-            line += decoder.decode(chunk).count("\n")
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        return line + error.object[: error.start].decode(encoding, "replace").count("\n")
-    except UnicodeError:  # UTF-16 without its mark
-        return line
-    return None
-
-
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """The file after its byte-order mark, with every kind of line end read as a line feed."""
-    with path.open(encoding=encoding) as file:
-        if file.read(1) != "\ufeff":
-            file.seek(0)
-        yield file
+    except UnicodeError as error:
+        number += error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
+        raise ClinsimError(
+            f"{path.name}, line {number}: is not valid {encoding}. "
+            "Save it as UTF-8, or name its encoding with --encoding"
+        ) from None
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    with open_text(path, encoding) as file:
-        for number, line in enumerate(iter(partial(file.readline, limits.LINE_CHARACTERS + 1), ""), 1):
-            if len(line) > limits.LINE_CHARACTERS:
-                raise ClinsimError(
-                    f"{path.name}, line {number}: longer than the limit of {limits.LINE_CHARACTERS:,} characters"
-                )
-            yield number, line.removesuffix("\n")
+    for number, line in numbered_pieces(path, encoding, limits.LINE_CHARACTERS + 2):
+        if len(line) > limits.LINE_CHARACTERS:
+            raise ClinsimError(
+                f"{path.name}, line {number}: longer than the limit of {limits.LINE_CHARACTERS:,} characters"
+            )
+        yield number, line.removesuffix("\n")
 
 
 def read_sentences(path: Path, encoding: str | None = None, *, keep_blank: bool = False) -> list[str]:
     """One sentence a line, stripped. With `keep_blank`, index i is line i + 1."""
+    encoding, warnings = find_encoding(path, encoding)
+    for warning in warnings:
+        log.warning(warning)
     sentences = []
-    for number, line in numbered_lines(path, detect_encoding(path, encoding)):
+    for number, line in numbered_lines(path, encoding):
         if number > limits.SENTENCES:
             raise ClinsimError(f"{path.name} has more than the limit of {limits.SENTENCES:,} lines; use a part of it")
         if (sentence := line.strip()) or keep_blank:

@@ -1,13 +1,14 @@
-"""CSV, TSV and their kin.
+"""CSV, TSV and their kin, split by the csv module.
 
-The csv module has one quoting rule for a whole file, and under it one stray quote silently swallows the rows that
-follow: a fifth of STS-B's test split. Here a quote opens a cell only if it also closes it properly.
+Left alone, that module lets one stray quote swallow the rows that follow: a fifth of STS-B's test split. So it is
+asked for one record at a time, and a line whose quotes do not make a proper record keeps them as text.
 """
 
+import csv
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice, tee
 from pathlib import Path
 
 from clinsim.data import limits
@@ -20,12 +21,13 @@ Line = tuple[int, str]
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}  # the rarer in prose wins a tie
 _SNIFFED_LINES = 300
 _DECLARATION = re.compile(r'"?sep=([\t;|,])"?\s*', re.IGNORECASE)
-_INSIDE_QUOTES = re.compile(r'(?:[^"]++|"")*+')
-_OPENING = re.compile(' *"')
+_LOOSE_CELL = '[{0}](?: *"((?:[^"]|"")*+)" *(?=[{0}\n]|$)|([^{0}\n]*))'  # wholly in quotes, or else as it stands
+_LOOSE_LINES = 50  # that a record which breaks the rules may span
 
 
 def read_delimited(path: Path, encoding: str) -> tuple[str, Iterator[Row]]:
     """A description of the dialect, and the rows."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
     head = list(islice(numbered_lines(path, encoding), _SNIFFED_LINES))
     declared = _DECLARATION.fullmatch(head[0][1]) if head else None
     start = 1 if declared else 0
@@ -38,14 +40,14 @@ def read_delimited(path: Path, encoding: str) -> tuple[str, Iterator[Row]]:
         if separator == "\t" and not _tabs_are_quoted(numbered_lines(path, encoding), width):
             yield from (Row(number, line.split("\t")) for number, line in lines)
         else:
-            yield from _QuotedRows(lines, separator, width)
+            yield from (Row(number, cells) for number, cells, _ in _records(lines, separator, width))
 
     return f"{_SEPARATORS[separator]}-separated", (row for row in rows() if filled(row.cells))
 
 
 def _fit(head: list[Line], separator: str) -> tuple[float, int]:
     """How well a separator explains the first lines, and the usual number of cells under it."""
-    rows = [row.cells for row in _QuotedRows(head, separator, None) if filled(row.cells)]
+    rows = [cells for _, cells, _ in _records(head, separator, None) if filled(cells)]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     if not widths:
         return 0.0, 1
@@ -61,84 +63,62 @@ def _fit(head: list[Line], separator: str) -> tuple[float, int]:
 
 def _tabs_are_quoted(lines: Iterable[Line], width: int) -> bool:
     """Spreadsheets and pandas quote tab-separated cells; most corpora do not, and their quotes are text."""
-    parser = _QuotedRows(lines, "\t", width)
-    rows = sum(1 for row in parser if filled(row.cells))
-    if parser.quoted >= rows and parser.quoted > parser.stray:  # a writer that quotes all text
-        return True
-    if parser.needed or parser.stray:
-        return parser.needed > parser.stray
-    return parser.quoted == parser.with_comma  # Excel quotes whatever holds a comma
-
-
-class _QuotedRows:
-    """Parses RFC 4180 quoting, keeps quotes that break it as text, and counts both kinds."""
-
-    def __init__(self, lines: Iterable[Line], separator: str, width: int | None) -> None:
-        self._lines = iter(lines)
-        self._ahead: deque[Line] = deque()  # read in search of a closing quote, and not yet used
-        self._separator = separator
-        self._width = width
-        self._closing = re.compile(f'" *(?={re.escape(separator)}|$)')
-        self.quoted = self.needed = self.with_comma = self.stray = 0
-
-    def __iter__(self) -> Iterator[Row]:
-        while item := (self._ahead.popleft() if self._ahead else next(self._lines, None)):
-            number, line = item
-            yield Row(number, self._cells(line) if '"' in line else line.split(self._separator))
-
-    def _cells(self, line: str) -> list[str]:
-        cells = []
-        position = 0
-        while position <= len(line):
-            opening = _OPENING.match(line, position)
-            if opening and (quoted := self._quoted(line, opening.end())):
-                cell, line, end = quoted
-                self.needed += '"' in cell or "\n" in cell or self._separator in cell
-                self.with_comma += "," in cell
-                self.quoted += 1
+    rows = quoted = needed = with_comma = stray = 0
+    for _, cells, text in _records(lines, "\t", width):
+        rows += bool(text.strip('" \t'))
+        for cell in cells if '"' in text else ():
+            if cell and '"{}"'.format(cell.replace('"', '""')) in text:
+                quoted += 1
+                needed += '"' in cell or "\n" in cell or "\t" in cell
+                with_comma += "," in cell
             else:
-                end = line.find(self._separator, position)
-                end = len(line) if end < 0 else end
-                cell = line[position:end]
-                self.stray += '"' in cell
-            cells.append(cell)
-            position = end + 1
-        return cells
+                stray += '"' in cell
+    if quoted >= rows and quoted > stray:  # a writer that quotes all text
+        return True
+    return needed > stray if needed or stray else quoted == with_comma  # Excel quotes whatever holds a comma
 
-    def _quoted(self, line: str, start: int) -> tuple[str, str, int] | None:
-        """The cell that opens at `start`, the line on which it ends and where; None if the quote is a stray one."""
-        parts: list[str] = []
-        size = 0
-        for last in chain([line], self._following()):
-            inside = _INSIDE_QUOTES.match(last, start)
-            end = inside.end() if inside else start
-            parts.append(last[start:end])
-            size += end - start + 1
-            if end < len(last) or size > limits.CELL_CHARACTERS:
-                break
-            start = 0
-        closing = self._closing.match(last, end)
-        if closing is None or self._joins_cells(line, last, parts):
-            return None
-        for _ in parts[1:]:
-            self._ahead.popleft()
-        return "\n".join(parts).replace('""', '"'), last, closing.end()
 
-    def _following(self) -> Iterator[str]:
-        yield from (line for _, line in self._ahead)
-        for item in self._lines:
-            self._ahead.append(item)
-            yield item[1]
+def _records(lines: Iterable[Line], separator: str, width: int | None) -> Iterator[tuple[int, list[str], str]]:
+    """Each record's first line number, its cells and its text."""
+    source = iter(lines)
+    while item := next(source, None):
+        number, text = item
+        if '"' not in text:
+            yield number, text.split(separator), text
+            continue
+        source, ahead = tee(source)
+        cells, taken = _quoted_record(text, ahead, separator, width)
+        del ahead  # or it would keep every later line in memory
+        yield number, cells, "\n".join([text, *(line for _, line in islice(source, taken))])
 
-    def _joins_cells(self, first: str, last: str, parts: list[str]) -> bool:
-        """Whether two stray quotes only look like a pair, because each line is a whole row without them."""
-        if self._width is None or (len(parts) == 1 and (self._separator != "\t" or "\t" not in parts[0])):
-            return False
-        lines = [line for line in (first, *parts[1:-1], last) if line.strip()]
-        if any(line.count(self._separator) != self._width - 1 for line in lines):
-            return False
-        if self._separator == "\t":
-            return True
-        # Commas also fall that way by chance, as in a list of drugs; true rows have numbers in the same columns.
-        shapes = {tuple(to_number(cell) is not None for cell in line.split(self._separator)) for line in lines}
-        return len(shapes) == 1 and any(shapes.pop())
+
+def _quoted_record(first: str, ahead: Iterator[Line], separator: str, width: int | None) -> tuple[list[str], int]:
+    """The cells of a record that holds a quote, and how many of the lines ahead belong to it."""
+    lines = [first]
+
+    def feed() -> Iterator[str]:
+        yield f"{first}\n"
+        for _, line in ahead:
+            lines.append(line)
+            yield f"{line}\n"
+
+    try:
+        cells = next(csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:  # a stray quote, or a space after a closing one
+        cell = _LOOSE_CELL.format(separator)
+        lines += [line for _, line in islice(ahead, _LOOSE_LINES)]
+        record = next(re.finditer(f"(?:{cell})+", separator + "\n".join(lines)))[0]
+        cells = [quoted.replace('""', '"') or bare for quoted, bare in re.findall(cell, record)]
+        lines = lines[: record.count("\n") + 1]
+    joined = len(lines) > 1 or (separator == "\t" and len(cells) != width)
+    return (first.split(separator), 0) if joined and _are_rows(lines, separator, width) else (cells, len(lines) - 1)
+
+
+def _are_rows(lines: list[str], separator: str, width: int | None) -> bool:
+    """Whether two stray quotes only look like a pair, because each line is a whole row without them."""
+    rows = [line.split(separator) for line in lines if line.strip()]
+    if any(len(cells) != width for cells in rows):
+        return False
+    # Commas also fall that way by chance, as in a list of drugs; true rows have numbers in the same columns.
+    shapes = {tuple(to_number(cell) is not None for cell in cells) for cells in rows}
+    return separator == "\t" or (len(shapes) == 1 and any(shapes.pop()))

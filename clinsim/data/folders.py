@@ -22,7 +22,7 @@ _SHARD = re.compile(r"-\d+-of-(\d+)")
 @dataclass(frozen=True)
 class SplitFiles:
     files: dict[str, list[Path]]  # several are the shards of one split
-    gold: Path | None = None  # the test split's scores
+    golds: dict[Path, Path]  # for a file of pairs, the file that holds its scores
     unused: tuple[str, ...] = ()
 
 
@@ -35,10 +35,19 @@ def splits_named(name: str) -> list[str]:
     return [split for split, words in _SPLIT_WORDS.items() if words & _words(name)]
 
 
+def _golds_beside(files: list[Path]) -> dict[Path, Path]:
+    """ClinicalSTS keeps X.txt's scores in X.gs.sim.txt, and SemEval keeps STS.input.X.txt's in STS.gs.X.txt."""
+    return {
+        file: file.with_name(name)
+        for file in files
+        for name in (f"{file.stem}.gs.sim.txt", re.sub(r"(?<![^._-])input(?=[._-])", "gs", file.name, count=1))
+        if name != file.name and file.with_name(name).is_file()
+    }
+
+
 def find_split_files(path: Path) -> SplitFiles:
     if not path.is_dir():
-        gold = path.with_name(f"{path.stem}.gs.sim.txt")  # ClinicalSTS's test file, named alone
-        return SplitFiles({WHOLE: [path]}, gold if gold.is_file() else None)
+        return SplitFiles({WHOLE: [path]}, _golds_beside([path]))
     try:
         found = sorted(
             file
@@ -47,23 +56,25 @@ def find_split_files(path: Path) -> SplitFiles:
         )
     except OSError as error:
         raise ClinsimError(f"cannot read {path}: {error.strerror}") from None
+    golds = _golds_beside(found)
+    found = [file for file in found if file not in golds.values()]
     files = {split: [file for file in found if splits_named(file.stem) == [split]] for split in _SPLIT_WORDS}
     files = {split: paths for split, paths in files.items() if paths}
     if not files:
         if len(found) == 1:
-            return SplitFiles({WHOLE: found})
+            return SplitFiles({WHOLE: found}, golds)
         raise ClinsimError(
             f"{path} has no files named as splits, such as train.csv, dev.csv and test.csv; "
             "rename them, or name one file of pairs instead of the folder"
         )
-    golds = [file for file in files.get("test", []) if _GOLD_WORDS & _words(file.stem)]
-    separate = len(golds) == 1 and len(files["test"]) == 2
-    if separate:
-        files["test"].remove(golds[0])
+    named = [file for file in files.get("test", []) if _GOLD_WORDS & _words(file.stem)]
+    if len(named) == 1 and len(files["test"]) == 2:
+        files["test"].remove(named[0])
+        golds[files["test"][0]] = named[0]
     for split, paths in files.items():
         _check_shards(path, split, paths)
     unused = tuple(file.name for file in found if len(splits_named(file.stem)) != 1)
-    return SplitFiles(files, golds[0] if separate else None, unused)
+    return SplitFiles(files, golds, unused)
 
 
 def _check_shards(folder: Path, split: str, paths: list[Path]) -> None:

@@ -7,14 +7,15 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from clinsim.data import limits
-from clinsim.data.decoding import GUESSED, count_lines, detect_encoding, first_bytes
+from clinsim.data.decoding import find_encoding, first_bytes, numbered_pieces
 from clinsim.data.delimited import read_delimited
-from clinsim.data.json_rows import read_json
+from clinsim.data.json_rows import PIECE, read_json
 from clinsim.data.names import is_known_header
 from clinsim.data.table import Cell, Row, Table, filled, require, to_cell
 from clinsim.errors import ClinsimError
@@ -24,6 +25,8 @@ _UNSUPPORTED = {
     b"\x1f\x8b": "compressed with gzip; unpack it first",
     b"%PDF-": "a PDF; save the pairs as xlsx or CSV",
 }
+# Narrow, because de-identified notes start with "<NAME>".
+_MARKUP = re.compile(r"\s*(<\?xml|<!doctype|<html|<\w[^<>]*>\s*\n\s*<\w)", re.IGNORECASE)
 _EXCEL_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F)_")
 # A damaged workbook surfaces as whatever the zip, XML or openpyxl layer happens to raise.
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
@@ -39,17 +42,20 @@ def open_table(path: Path, encoding: str | None) -> Table:
     for mark, what in _UNSUPPORTED.items():
         if head.startswith(mark):
             raise ClinsimError(f"{path.name} is {what}")
-    found = detect_encoding(path, encoding)
-    table = read_json(path, found)
+    encoding, guess = find_encoding(path, encoding)
+    start = "".join(piece for _, piece in islice(numbered_pieces(path, encoding, PIECE), 100))
+    if _MARKUP.match(start) or (path.suffix.lower() == ".xml" and start.lstrip().startswith("<")):
+        raise ClinsimError(f"{path.name} is XML or HTML, which is not read; save the pairs as CSV, JSON Lines or xlsx")
+    table = read_json(path, encoding, start)
     if table is None:
-        dialect, rows = read_delimited(path, found)
-        table = Table(path.name, f"{dialect}, {found}", "line", rows)
-    if table.unit == "line":
-        table = replace(table, extent=count_lines(path))
-    if encoding is None and found == GUESSED:
-        warning = f"{path.name} is not UTF-8 and was read as Windows-1252; --encoding names another encoding."
-        return replace(table, warnings=(warning,))
-    return table
+        dialect, rows = read_delimited(path, encoding)
+        table = Table(path.name, f"{dialect}, {encoding}", "line", rows)
+    return replace(table, warnings=guess, extent=_count_lines(path) if table.unit == "line" else 0)
+
+
+def _count_lines(path: Path) -> int:
+    with path.open("rb") as file:
+        return sum(block.count(b"\n") for block in iter(partial(file.read, 1 << 20), b""))
 
 
 @contextmanager

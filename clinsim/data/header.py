@@ -18,6 +18,8 @@ class Header:
     names: tuple[str, ...] = ()  # empty where there is no header
     start: int = 0  # the index of the first row of data
     certain: bool = False  # only then may names be printed: a guessed header could be patient text
+    doubt: str | None = None  # why the first row, which was taken as a pair, may be a header
+    blocking: bool = False  # whether that doubt stops the reading, where no score is there to be found bad
 
 
 def is_prose(cell: Cell) -> bool:
@@ -48,13 +50,16 @@ def find_header(table: Table, head: Sequence[Row], wanted: Sequence[str]) -> Hea
     index = next((index for index, row in enumerate(head[:_SEARCHED_ROWS]) if filled(row.cells) >= needed), 0)
     row, below = head[index], head[index + 1 :]
     if _heads_numbers(row, below) or list(row.cells) == [str(column) for column in range(width)]:  # pandas' names
-        return Header(_names(row, below), index + 1)
-    if not wanted and _may_be_header(row, below):
-        raise ClinsimError(
-            f"{table.name}, {table.unit} {row.number}: cannot tell whether this is a header or a pair. "
-            "Give --columns with the two sentences' column names if it is a header, or their positions if not"
-        )
-    return Header()
+        return Header(_names(row, below), index + 1, _has_numbered_names(row))
+    doubt = f"{table.name}, {table.unit} {row.number}: cannot tell whether this is a header or a pair. "
+    doubt += "Give --columns with the two sentences' column names if it is a header, "
+    if _has_word_above_numbers(row, below):
+        return Header(doubt=doubt + "or empty its cell above the column of numbers if not", blocking=True)
+    if not _may_be_header(row, below):
+        return Header()
+    if not wanted:
+        raise ClinsimError(doubt + "or their positions if not")
+    return Header(doubt=doubt + "as positions take it for a pair.")
 
 
 def _is_data(row: Row, head: Sequence[Row]) -> bool:
@@ -80,12 +85,31 @@ def _heads_numbers(row: Row, below: Sequence[Row]) -> bool:
         return False
     # Where the other cells could be sentences, this may be a pair with a bad score: only a score's name settles it.
     wordy = sum(map(is_prose, cells)) > 1
-    for column, cell in enumerate(cells):
-        if is_missing(cell) or not cell[0].isalpha() or (wordy and not is_score_name(cell)):
-            continue
-        if sum(to_number(r.cells[column]) is not None for r in below if column < len(r.cells)) > len(below) / 2:
-            return True
-    return False
+    return any(cell[0].isalpha() and (not wordy or is_score_name(cell)) for cell in _above_numbers(row, below))
+
+
+def _above_numbers(row: Row, below: Sequence[Row]) -> list[str]:
+    return [
+        str(cell).strip()
+        for column, cell in enumerate(row.cells)
+        if not is_missing(cell)
+        and sum(to_number(r.cells[column]) is not None for r in below if column < len(r.cells)) > len(below) / 2
+    ]
+
+
+def _has_word_above_numbers(row: Row, below: Sequence[Row]) -> bool:
+    """Either a header with names of several words, or a pair with a bad score. Two full stops mean a pair."""
+    if any(to_number(cell) is not None for cell in row.cells):
+        return False
+    return sum(str(cell).rstrip().endswith((".", "?", "!")) for cell in row.cells) < 2 and bool(
+        _above_numbers(row, below)
+    )
+
+
+def _has_numbered_names(row: Row) -> bool:
+    """Names such as "Term1" and "Term2" are no patient's text."""
+    names = set(map(plain, row.cells))
+    return any(name[:-1].isalpha() and name[-1] == "1" and f"{name[:-1]}2" in names for name in names)
 
 
 def _may_be_header(row: Row, below: Sequence[Row]) -> bool:

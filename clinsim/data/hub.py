@@ -13,6 +13,8 @@ from clinsim.errors import ClinsimError
 def download_tables(address: str, score_factor: float = 1) -> dict[str, Table]:
     """The splits of `ID` or `ID:CONFIG`. A set with one split has only "train" or only "test"."""
     datasets = require("datasets", "Reading a hub data set")
+    # Left on, these tell hosts other than the hub which set is loaded. The environment is read only at import.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
     repository, _, config = address.partition(":")
     try:
         loaded = datasets.load_dataset(repository, config or None)

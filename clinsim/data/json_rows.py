@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
 from clinsim.data import limits
-from clinsim.data.decoding import numbered_lines, open_text
-from clinsim.data.table import SAMPLE_ROWS, Row, Table, to_cell
+from clinsim.data.decoding import numbered_lines, numbered_pieces
+from clinsim.data.exports import flatten_task, json_cell
+from clinsim.data.table import SAMPLE_ROWS, Row, Table, require
 from clinsim.errors import ClinsimError
 
 Records = Iterator[tuple[int, object]]
@@ -18,17 +19,15 @@ _LINE_SUFFIXES = (".jsonl", ".ndjson")
 _ARRAY = re.compile(r"\s*\[\s*[\[{\]]")
 # Narrow, because de-identified notes start with "[**Name**]" or "{NAME}".
 _JSON_START = re.compile(r'\s*(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*,)')
-_SPACE = re.compile(r"\s*")
-_CHUNK = 1 << 16
+PIECE = 1 << 14
 _INVALID = object()
+_LAST_COMMA = ((0, ","), (0, "]"))  # as json-stream's tokens; people leave one when they delete a record
 # Numbers stay as they were written, as in every other text format.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 
 
-def read_json(path: Path, encoding: str) -> Table | None:
-    """None if the file is not JSON."""
-    with open_text(path, encoding) as file:
-        head = file.read(_CHUNK)
+def read_json(path: Path, encoding: str, head: str) -> Table | None:
+    """None if the file, whose text starts with `head`, is not JSON."""
     suffix = path.suffix.lower()
     if suffix not in (".json", *_LINE_SUFFIXES) and not _JSON_START.match(head):
         return None
@@ -50,6 +49,7 @@ def _parse(text: str) -> object:
 
 
 def _table(path: Path, form: str, unit: str, records: Records) -> Table:
+    records = ((number, flatten_task(record)) for number, record in records)
     head = list(islice(records, SAMPLE_ROWS))
     keys = list(dict.fromkeys(key for _, record in head if isinstance(record, dict) for key in record))
     rows = (_row(number, record, keys) for number, record in chain(head, records))
@@ -58,54 +58,43 @@ def _table(path: Path, form: str, unit: str, records: Records) -> Table:
 
 def _row(number: int, record: object, keys: list[str]) -> Row:
     if keys and isinstance(record, dict):
-        return Row(number, [to_cell(record[key]) if key in record else None for key in keys])
+        return Row(number, [json_cell(record[key]) if key in record else None for key in keys])
     if not keys and isinstance(record, list):
-        return Row(number, [to_cell(value) for value in record])
+        return Row(number, [json_cell(value) for value in record])
     return Row(number, (), "is not valid JSON" if record is _INVALID else "is not a record like the others")
 
 
 def _array_records(path: Path, encoding: str) -> Records:
     """One record at a time, so that a long array takes no more memory than a short one."""
-    with open_text(path, encoding) as file:
-        text, position = file.read(_CHUNK), 0
+    library = require("json_stream", "Reading a JSON list")
+    number = size = 0
 
-        def next_mark() -> str:
-            nonlocal text, position
-            while (position := _skip_space(text, position)) == len(text):
-                text, position = file.read(_CHUNK), 0
-                if not text:
-                    return ""
-            return text[position]
+    def pieces() -> Iterator[str]:
+        nonlocal size
+        for _, piece in numbered_pieces(path, encoding, PIECE):
+            size += len(piece)
+            if size > limits.LINE_CHARACTERS + PIECE:
+                raise ValueError
+            yield piece
 
-        number = 0
-        mark = next_mark()
-        while mark == ("," if number else "["):
-            position += 1
-            if (mark := next_mark()) == "]":
-                break
-            number += 1
-            while True:
-                try:
-                    record, position = _DECODER.raw_decode(text, position)
-                    break
-                except (ValueError, RecursionError):
-                    more = file.read(max(_CHUNK, len(text) - position))  # doubling keeps a long record linear
-                    if not more or len(text) - position > limits.LINE_CHARACTERS:
-                        raise ClinsimError(
-                            f"{path.name}, record {number}: not valid JSON, "
-                            f"or longer than the limit of {limits.LINE_CHARACTERS:,} characters"
-                        ) from None
-                    text, position = text[position:] + more, 0
-            yield number, record
-            mark = next_mark()
-        position += 1
-        if mark != "]" or next_mark():
-            raise ClinsimError(f"{path.name}: not valid JSON after record {number}; the file may be cut short")
+    def tokens(file: object) -> Iterator[object]:
+        stream = chain(library.select_tokenizer.default_tokenizer(file), [None])
+        return (token for token, after in pairwise(stream) if (token, after) != _LAST_COMMA)
 
-
-def _skip_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
+    try:
+        documents = library.load_many(pieces(), tokenizer=tokens)
+        for record in next(documents):
+            yield number + 1, library.to_standard_types(record)
+            number, size = number + 1, 0
+        if list(islice(documents, 1)):
+            raise ValueError
+    except (ValueError, OSError, RuntimeError) as error:
+        if isinstance(error, OSError) and "KeyboardInterrupt" in str(error):  # it wraps whatever a read raises
+            raise KeyboardInterrupt from None
+        raise ClinsimError(
+            f"{path.name}: not valid JSON after record {number}. The file may be cut short or not all {encoding}, "
+            f"or the next record is longer than the limit of {limits.LINE_CHARACTERS:,} characters"
+        ) from None
 
 
 def _object_records(path: Path, encoding: str) -> list[Any]:
@@ -113,8 +102,7 @@ def _object_records(path: Path, encoding: str) -> list[Any]:
         raise ClinsimError(
             f"{path.name} is one JSON object past the limit of {limits.UNPACKED_BYTES:,} bytes; use JSON Lines"
         )
-    with open_text(path, encoding) as file:
-        text = file.read()
+    text = "".join(piece for _, piece in numbered_pieces(path, encoding, PIECE))
     try:
         document = _DECODER.decode(text if text.strip() else "{}")
     except json.JSONDecodeError as error:

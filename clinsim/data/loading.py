@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from clinsim.data.checks import check_trainable, leakage_warnings
+from clinsim.data.columns import PLAIN_TEXT
+from clinsim.data.decoding import log
 from clinsim.data.folders import WHOLE
 from clinsim.data.options import DEFAULTS, ReadOptions
 from clinsim.data.pairs import Dataset, Pairs, Scale
-from clinsim.data.reader import log
 from clinsim.data.sources import Source, read_source
 from clinsim.data.splitting import SPLITS, Assignment, assign_splits
 from clinsim.errors import ClinsimError
@@ -72,10 +73,15 @@ def load_scored(
         raise ClinsimError(f"{found.name} has too few pairs to make a {split} split; name one file to use it whole")
     if pairs.scores is None or found.scale is None:
         raise _unscored(found.name)
+    described = {reading.columns for reading in found.readings}
+    for reading in found.readings if len(described) > 1 else found.readings[:1]:
+        log.info("%s: %s", reading.name if len(described) > 1 else found.name, reading.columns)
     for warning in warnings:
         log.warning(warning)
     return pairs, found.scale
 
 
 def _unscored(what: str) -> ClinsimError:
-    return ClinsimError(f"{what} has no scores. Add a column of them, or name it with --columns FIRST,SECOND,SCORE")
+    return ClinsimError(
+        f"{what} has no scores. Add a column of them, or name it with --columns FIRST,SECOND,SCORE. {PLAIN_TEXT}"
+    )

@@ -13,6 +13,7 @@ _NUMBERED = [
     (re.compile(first), second)
     for first, second in (
         (f"{_STEM}1", "{}2"),
+        (f"1{_STEM}", "2{}"),  # MRPC's "#1 String"
         (f"{_STEM}a", "{}b"),
         (f"{_STEM}one", "{}two"),
         (f"{_STEM}left", "{}right"),
@@ -35,8 +36,13 @@ _RATER = re.compile(
     r"(annotator|rater|judge|reviewer|expert|coder|clinician|doctor)(\d+|[a-z])(score|rating|label)?"
     r"|(score|rating|label)(annotator|rater|judge)?(\d+|[a-z])|(r|ann)\d+"
 )
-_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|idx|index|no|nr|num|number|row|year|mrn|unnamed)([\W_]|$))|[a-z]I[dD]$")
+_PLURAL = re.compile(r"\s*([A-Za-z][a-z]+s|[A-Z]+S)\b")  # "Coders" is not coder S
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|idx|index|no|nr|num|number|row|year|mrn|hash|unnamed)([\W_]|$))|[a-z]I[dD]$"
+)
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+# Marks that can only separate thousands: "1,500.25", "1.500,25", "1 500" and "1,200,000".
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "."}
 
@@ -69,7 +75,7 @@ def is_score_name(name: str) -> bool:
 
 
 def is_rater_name(name: str) -> bool:
-    return _RATER.fullmatch(plain(name)) is not None
+    return _RATER.fullmatch(plain(name)) is not None and not _PLURAL.match(name)
 
 
 def is_identifier_name(name: str) -> bool:
@@ -81,12 +87,15 @@ def is_missing(cell: Cell) -> bool:
     return cell is None or cell.strip().casefold() in _MISSING
 
 
-def to_number(cell: Cell) -> float | None:
-    """A comma is a decimal comma: no similarity scale runs to thousands."""
+def to_number(cell: Cell, thousands: str = "") -> float | None:
+    """A lone comma or point is a decimal mark, unless it is in `thousands` and stands where those are marked."""
     if not cell or len(cell) > 60:
         return None
     text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
-    if not _NUMBER.fullmatch(text):
+    simple = _NUMBER.fullmatch(text)
+    if (thousands or not simple) and (grouped := _GROUPED.fullmatch(text)) and (not simple or grouped[1] in thousands):
+        text = text.replace(grouped[1], "")
+    elif not simple:
         return _TRUTH.get(text)
     number = float(text.replace(",", "."))
     return number if math.isfinite(number) else None

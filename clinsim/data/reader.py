@@ -1,6 +1,5 @@
 """Rows to pairs. A row is either read, or reported by its place in the file; its text is never quoted."""
 
-import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -10,17 +9,16 @@ from pathlib import Path
 
 from clinsim.data import limits
 from clinsim.data.columns import Layout, Scores, find_layout
-from clinsim.data.decoding import detect_encoding, numbered_lines
+from clinsim.data.decoding import find_encoding, log, numbered_lines
+from clinsim.data.exports import is_ignored, score_text
 from clinsim.data.formats import open_table
 from clinsim.data.header import usual_width
 from clinsim.data.names import is_missing, is_score_name, to_number
 from clinsim.data.options import DEFAULTS, ReadOptions
 from clinsim.data.pairs import Pair, Pairs, Scale
-from clinsim.data.scale import format_scale
+from clinsim.data.scale import format_scale, thousands_marks
 from clinsim.data.table import SAMPLE_ROWS, Cell, Row, Table, filled
 from clinsim.errors import ClinsimError
-
-log = logging.getLogger("clinsim.data")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -45,6 +43,16 @@ class Gold:
     name: str
     lines: list[tuple[int, str]]
 
+    def aligned(self, table: str, count: int) -> list[tuple[int, str]]:
+        """A line for each of `count` pairs. Blank ones count only where they must, as SemEval's unscored pairs."""
+        scores = [item for item in self.lines if item[1].strip()]
+        if len(scores) != count != len(self.lines):
+            raise ClinsimError(
+                f"{self.name} has {len(scores):,} scores but {table} has {count:,} pairs; "
+                "it needs one score for each pair, in the same order"
+            )
+        return scores if len(scores) == count else self.lines
+
 
 class _BadRowError(Exception):
     pass
@@ -57,6 +65,7 @@ def stream_pairs(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Pair |
     if started is None:
         return
     layout, rows = started
+    log.info("%s: %s", table.name, _describe(layout))
     for warning in (*table.warnings, *layout.warnings):
         log.warning(warning)
     for row in rows:
@@ -69,8 +78,9 @@ def stream_pairs(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Pair |
 
 
 def read_gold(path: Path, encoding: str | None) -> Gold:
-    lines = [item for item in numbered_lines(path, detect_encoding(path, encoding)) if item[1].strip()]
-    return Gold(path.name, lines[1:] if lines and is_score_name(lines[0][1]) else lines)
+    lines = list(numbered_lines(path, find_encoding(path, encoding)[0]))
+    first = next((index for index, (_, line) in enumerate(lines) if line.strip()), 0)
+    return Gold(path.name, lines[first + 1 :] if lines and is_score_name(lines[first][1]) else lines)
 
 
 def read_table(table: Table, options: ReadOptions, scores: Scores = "read", gold: Gold | None = None) -> Reading:
@@ -83,14 +93,16 @@ def read_table(table: Table, options: ReadOptions, scores: Scores = "read", gold
     _check_length(table, len(rows))
     if not rows:
         raise ClinsimError(f"{table.name} has a header but no pairs")
-    if gold and len(gold.lines) != len(rows):
-        raise ClinsimError(
-            f"{gold.name} has {len(gold.lines):,} scores but {table.name} has {len(rows):,} pairs; "
-            "it needs one score for each pair, in the same order"
-        )
+    gold_lines = gold.aligned(table.name, len(rows)) if gold else []
     scored = gold is not None or _has_scores(rows, layout)
+    thousands = thousands_marks((line for _, line in gold_lines) if gold else _score_cells(rows, layout), options.scale)
     texts, values, groups, numbers, faults = [], [], [], [], []
+    ignored = 0
     for index, row in enumerate(rows):
+        cells = [_cell(row, column) for column in layout.scores]
+        if any(map(is_ignored, cells)) and all(is_missing(score_text(cell)) for cell in cells):
+            ignored += 1
+            continue
         name, unit, number = table.name, table.unit, row.number
         try:
             pair = _pair(row, layout)
@@ -98,10 +110,10 @@ def read_table(table: Table, options: ReadOptions, scores: Scores = "read", gold
                 raise _BadRowError(f"the sentence in {layout.label(layout.sentences[pair.index('')])} is empty")
             group = _group(row, layout)
             if gold:
-                name, unit, (number, line) = gold.name, "line", gold.lines[index]
-                values.append(_score([line], options.scale))
+                name, unit, (number, line) = gold.name, "line", gold_lines[index]
+                values.append(_score([line], options.scale, thousands))
             elif scored:
-                values.append(_score([_cell(row, column) for column in layout.scores], options.scale))
+                values.append(_score(cells, options.scale, thousands))
         except _BadRowError as fault:
             faults.append(f"{name}, {unit} {number}: {fault}")
             continue
@@ -111,10 +123,14 @@ def read_table(table: Table, options: ReadOptions, scores: Scores = "read", gold
     if faults and not (options.skip_bad_rows and texts):
         raise _refusal(faults, every_row=not texts)
     skipped = [f"Skipped {len(faults):,} of {len(rows):,} rows as bad. The first is {faults[0]}."] if faults else []
+    if not texts:
+        raise ClinsimError(f"{table.name}: every row is marked ignore, so there are no scored pairs")
+    if ignored:
+        skipped.append(f"{table.name}: left out {ignored:,} of {len(rows):,} rows, which are marked ignore.")
     return Reading(
         table.name,
         table.format,
-        _describe(layout, scored, gold),
+        _describe(layout, _describe_scores(layout, scored, gold)),
         Pairs(tuple(texts), tuple(values) if scored else None, None if layout.group is None else tuple(groups)),
         f"{gold.name}, line" if gold else f"{table.name}, {table.unit}",
         numbers,
@@ -181,17 +197,20 @@ def _group(row: Row, layout: Layout) -> str:
 
 def _has_scores(rows: list[Row], layout: Layout) -> bool:
     """Withheld scores are published as an empty column or, on the hub, as -1 throughout."""
-    cells = (_cell(row, column) for row in rows for column in layout.scores)
-    return any(not is_missing(cell) and to_number(cell) != -1 for cell in cells)
+    return any(not is_missing(cell) and to_number(cell) != -1 for cell in _score_cells(rows, layout))
 
 
-def _score(cells: list[Cell], scale: Scale | None) -> float:
+def _score_cells(rows: list[Row], layout: Layout) -> Iterator[Cell]:
+    return (_cell(row, column) for row in rows for column in layout.scores)
+
+
+def _score(cells: list[Cell], scale: Scale | None, thousands: str) -> float:
     """The mean of the raters who gave one."""
     values = []
-    for cell in cells:
+    for cell in map(score_text, cells):
         if is_missing(cell):
             continue
-        value = to_number(cell)
+        value = to_number(cell, thousands)
         if value is None:
             raise _BadRowError("the score is not a number")
         if scale and not scale[0] <= value <= scale[1]:
@@ -203,15 +222,15 @@ def _score(cells: list[Cell], scale: Scale | None) -> float:
     return min(max(math.fsum(values) / len(values), min(values)), max(values))
 
 
-def _describe(layout: Layout, scored: bool, gold: Gold | None) -> str:
-    parts = ["sentences: " + " and ".join(map(layout.label, layout.sentences))]
+def _describe_scores(layout: Layout, scored: bool, gold: Gold | None) -> str:
     if gold:
-        parts.append(f"score: {gold.name}")
-    elif scored:
-        mean = "mean of " if len(layout.scores) > 1 else ""
-        parts.append(f"score: {mean}" + ", ".join(map(layout.label, layout.scores)))
-    else:
-        parts.append("no scores")
+        return f"score: {gold.name}"
+    mean = "mean of " if len(layout.scores) > 1 else ""
+    return f"score: {mean}" + ", ".join(map(layout.label, layout.scores)) if scored else "no scores"
+
+
+def _describe(layout: Layout, *scores: str) -> str:
+    parts = ["sentences: " + " and ".join(map(layout.label, layout.sentences)), *scores]
     if layout.group is not None:
         parts.append(f"group: {layout.label(layout.group)}")
     return "; ".join(parts if layout.header.names else [*parts, "no header"])

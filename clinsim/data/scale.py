@@ -1,9 +1,11 @@
 """The range that scores are given on: as the user writes it, or as the scores suggest."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from clinsim.data.names import to_number
 from clinsim.data.pairs import Scale
+from clinsim.data.table import Cell
 from clinsim.errors import ClinsimError
 
 _END = r"\s*([+-]?(?:\d{1,9}(?:\.\d+)?|\.\d+))\s*"
@@ -23,6 +25,20 @@ def parse_scale(text: str) -> Scale:
 def format_scale(scale: Scale) -> str:
     """In a form that `--scale` accepts."""
     return f"{scale[0]:g}{':' if scale[0] < 0 else '-'}{scale[1]:g}"
+
+
+def thousands_marks(cells: Iterable[Cell], scale: Scale | None) -> str:
+    """Which of "," and "." separate thousands: "1,200" is 1200 where every score with that mark fits the scale so."""
+    if scale is None or max(map(abs, scale)) < 1000:
+        return ""
+    written = {cell for cell in cells if cell and to_number(cell) is not None}
+
+    def separates(mark: str) -> bool:
+        lone = [cell for cell in written if re.findall("[,.]", cell) == [mark]]
+        values = [(to_number(cell, mark) or 0, to_number(cell)) for cell in lone]
+        return all(value != as_decimal and scale[0] <= value <= scale[1] for value, as_decimal in values)
+
+    return "".join(filter(separates, ",."))
 
 
 def infer_scale(scores: Sequence[float], place: Callable[[int], str]) -> tuple[Scale, list[str]]:

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from clinsim.data.columns import Scores
-from clinsim.data.folders import WHOLE, find_split_files
+from clinsim.data.folders import find_split_files
 from clinsim.data.formats import open_table
 from clinsim.data.hub import download_tables, save_table
 from clinsim.data.options import DEFAULTS, ReadOptions
@@ -35,7 +35,7 @@ class _Published:
 _NAMED = {
     "stsb": _Published("sentence-transformers/stsb", (0.0, 5.0), hub_factor=5),
     "biosses": _Published("mteb/biosses-sts", (0.0, 4.0), test_only=True),
-    "mqp": _Published("medical_questions_pairs", (0.0, 1.0), by_first_sentence=True),
+    "mqp": _Published("curaihealth/medical_questions_pairs", (0.0, 1.0), by_first_sentence=True),
 }
 
 
@@ -148,19 +148,16 @@ def _scores(split: str) -> Scores:
 
 def _read_path(name: str, path: Path, options: ReadOptions) -> Source:
     found = find_split_files(path)
-    gold = read_gold(found.gold, options.encoding) if found.gold else None
+    golds = {file: read_gold(gold, options.encoding) for file, gold in found.golds.items()}
     readings = {
         split: [
-            read_table(
-                open_table(file, options.encoding), options, _scores(split), gold if split in ("test", WHOLE) else None
-            )
-            for file in files
+            read_table(open_table(file, options.encoding), options, _scores(split), golds.get(file)) for file in files
         ]
         for split, files in found.files.items()
     }
     source = _assemble(name, readings, options)
     unused = [f"Not read, as the name gives no single split: {', '.join(found.unused)}."] if found.unused else []
-    clinical_sts = found.gold is not None and found.gold.name.lower().startswith("clinicalsts")
+    clinical_sts = any(gold.name.lower().startswith("clinicalsts") for gold in golds.values())
     return replace(source, warnings=(*source.warnings, *unused), clinical_sts=clinical_sts)
 
 

@@ -79,10 +79,13 @@ def evaluate(
     from clinsim.progress import notice
     from clinsim.runtime import load
     from distill.cli.evaluation import evaluate_bundle
+    from distill.cli.scoring import showing_columns
 
     model = load(bundle, threads, exact=exact)
     options = read_options(columns, scale, encoding, group_by, skip_bad_rows)
-    evaluation = evaluate_bundle(model, *load_scored(data, options, split=split, models=models, offline=offline))
+    with showing_columns():
+        scored = load_scored(data, options, split=split, models=models, offline=offline)
+    evaluation = evaluate_bundle(model, *scored)
     if data == SAMPLE:
         notice("The sample is model-written and model-labelled: these figures say nothing of clinical accuracy.")
     print(evaluation.model_dump_json() if as_json else evaluation.describe())

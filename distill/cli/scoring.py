@@ -1,5 +1,6 @@
 """What `distill score` and `distill rerank` print."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +17,7 @@ _CHUNK_CHARACTERS = 8_000_000  # so that memory stays flat when rows are whole n
 def print_scores(model: Scorer, rows: Iterable[Pair | None]) -> None:
     """One line for each row, where None is a row that was skipped."""
     count = skipped = truncated = 0
-    with _until_pipe_closes():
+    with showing_columns(), _until_pipe_closes():
         for chunk in _chunks(rows):
             scored = model.score_counted([row for row in chunk if row is not None])
             scores = iter(scored.scores.tolist())
@@ -50,6 +51,20 @@ def print_ranking(
 def report_truncated(model: Scorer, truncated: int, count: int) -> None:
     if truncated:
         notice(f"{truncated:,} of {count:,} pairs were truncated to {model.max_length} tokens.")
+
+
+@contextmanager
+def showing_columns() -> Iterator[None]:
+    """Prints which columns the reader took. From Python that is only logged, at INFO."""
+    log, handler = logging.getLogger("clinsim.data"), logging.StreamHandler(sys.stderr)
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def _chunks(rows: Iterable[Pair | None]) -> Iterator[list[Pair | None]]:

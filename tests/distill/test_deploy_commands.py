@@ -48,6 +48,7 @@ def test_score_gives_a_line_for_each_row_and_counts_on_standard_error(distill, b
     expected = [model.score_counted([row]).scores[0] if len(row) == 2 else np.nan for row in rows]
     assert [float(line) for line in done.stdout.splitlines()] == pytest.approx(expected, abs=1e-6, nan_ok=True)
     assert done.stderr.splitlines() == [
+        "a.tsv: sentences: column 1 (sentence1) and column 2 (sentence2)",
         "Skipped 1 of 63 rows as bad. Their lines read nan.",
         f"1 of 62 pairs were truncated to {model.max_length} tokens.",
     ]
@@ -72,7 +73,7 @@ def test_score_prints_before_it_has_read_everything(model, capsys):
 def test_score_stops_quietly_when_its_reader_leaves(distill, bundle, tmp_path):
     file = write_rows(tmp_path / "a.tsv", [("no pain", "no fever")] * 20_000)
     done = distill(f"set -o pipefail; distill score {bundle} {file} | head -1")
-    assert (done.returncode, len(done.stdout.splitlines()), done.stderr) == (0, 1, "")
+    assert (done.returncode, len(done.stdout.splitlines()), done.stderr.splitlines()[1:]) == (0, 1, [])
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_a_mistake_exits_2_with_one_message(distill, bundle, tmp_path, line, mes
     write_rows(tmp_path / "a.tsv", [*PAIRS.texts, ("Jane",)])
     done = distill("distill " + line.format(bundle=bundle), tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
-    assert done.stderr.startswith("error: ") and message in done.stderr and "Jane" not in done.stderr
+    assert done.stderr.count("error: ") == 1 and message in done.stderr and "Jane" not in done.stderr
 
 
 def test_evaluate_maps_scores_onto_the_datas_scale(distill, bundle, model, tmp_path):
@@ -103,6 +104,7 @@ def test_evaluate_maps_scores_onto_the_datas_scale(distill, bundle, model, tmp_p
     assert result["mse"] == pytest.approx(np.mean((gold - scores) ** 2), abs=1e-5)
     assert result["pearson_interval"][0] < result["pearson"] < result["pearson_interval"][1]
     assert "mapped linearly" in done.stderr
+    assert "a.tsv: sentences: column 1 (sentence1) and column 2 (sentence2); score: column 3 (score)\n" in done.stderr
 
 
 def test_evaluate_prints_the_interval_and_says_that_the_sample_is_model_labelled(distill, bundle):

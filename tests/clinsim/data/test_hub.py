@@ -47,7 +47,7 @@ def test_hub_stsb_comes_out_on_0_to_5_and_fetches_unchanged(publish, tmp_path):
 
 def test_hub_mqp_is_split_by_first_question(publish):
     rows = [{"dr_id": 1, "question_1": f"Why {n // 2}?", "question_2": f"How {n}?", "label": n % 2} for n in range(100)]
-    publish("medical_questions_pairs", train=rows)
+    publish("curaihealth/medical_questions_pairs", train=rows)
     splits = load_dataset("mqp").splits.values()
     assert [(len(pairs), len({first for first, _ in pairs.texts})) for pairs in splits] == [(64, 32), (16, 8), (20, 10)]
 

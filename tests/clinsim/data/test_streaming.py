@@ -40,7 +40,7 @@ def test_small_and_unscored_files_need_no_flags(text, pairs, write):
     assert list(stream_pairs(write(text))) == pairs
 
 
-@pytest.mark.parametrize("name", ["pairs.tsv", "pairs.jsonl", "pairs.json"])
+@pytest.mark.parametrize("name", ["pairs.tsv", "pairs.csv", "pairs.jsonl", "pairs.json"])
 def test_memory_does_not_grow_with_the_file(name, write):
     pair = ("pain " * 200 + "x", 'A 2" cut')
     record = json.dumps({"s1": pair[0], "s2": pair[1]})
@@ -48,17 +48,19 @@ def test_memory_does_not_grow_with_the_file(name, write):
     def peak(count):
         forms = {
             "pairs.tsv": "\n".join(["\t".join(pair)] * count),
+            "pairs.csv": "\n".join(["s1,s2", ",".join(pair), *[f"{pair[0]},No cut"] * (count - 1)]),
             "pairs.jsonl": "\n".join([record] * count),
             "pairs.json": f"[{','.join([record] * count)}]",
         }
         path = write(forms[name], name)
         tracemalloc.start()
         try:
-            assert sum(item == pair for item in stream_pairs(path)) == count
+            assert sum(item[0] == pair[0] for item in stream_pairs(path)) == count
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
+    peak(10)  # the libraries load
     assert peak(12_000) < peak(3_000) + 1_000_000  # the rows between them take 9 MB
 
 

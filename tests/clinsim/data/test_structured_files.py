@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from clinsim.data import limits
+from clinsim.data import json_rows, limits
 
 NAMES = ["sentence1", "sentence2", "score"]
 ROWS = [("No chest pain.", "None", 4.5), ("Two\nlines.", "Skin is clear.", 0)]
@@ -18,6 +18,7 @@ COLUMNS = dict(zip(NAMES, zip(*ROWS, strict=True), strict=True))
 LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
 SHAPES = {
     "records": json.dumps(RECORDS, indent=2),
+    "a comma after the last": json.dumps(RECORDS)[:-1] + ",\n]",
     "lists": json.dumps(ROWS),
     "lines": LINES,
     "lines of lists": "\n\n".join(map(json.dumps, ROWS)),
@@ -72,7 +73,7 @@ def test_a_bad_json_line_is_a_bad_row(line, fault, write, read, refusal):
     ("text", "message"),
     [
         (json.dumps(RECORDS)[:-1], "pairs.json: not valid JSON after record 2"),
-        (json.dumps(RECORDS)[:-9], "pairs.json, record 2: not valid JSON"),
+        (json.dumps(RECORDS)[:-9], "pairs.json: not valid JSON after record 1"),
         (json.dumps(RECORDS) * 2, "pairs.json: not valid JSON after record 2"),
         (json.dumps({"train": RECORDS, "test": RECORDS}), "pairs.json holds 2 lists of records"),
         (json.dumps({**COLUMNS, "score": [1]}), "pairs.json: its columns differ in length"),
@@ -80,6 +81,27 @@ def test_a_bad_json_line_is_a_bad_row(line, fault, write, read, refusal):
 )
 def test_json_is_never_read_in_part(text, message, write, refusal):
     assert refusal(write(text, "pairs.json")).startswith(message)
+
+
+def test_a_json_array_may_hold_what_python_writes_and_people_paste(write, read):
+    text = '[{"s1": "Two\nlines", "s2": "A\ttab", "rater1": NaN, "rater2": 4, "odds": Infinity}]'
+    assert read(write(text.encode("utf-16"), "pairs.json")) == [("Two\nlines", "A\ttab", 4)]
+
+
+def test_a_json_record_past_the_limit_is_refused(write, refusal, monkeypatch):
+    monkeypatch.setattr(limits, "LINE_CHARACTERS", 1000)
+    path = write(json.dumps([*ROWS * 2000, ["pain " * 20_000, "No pain", 1]]), "pairs.json")
+    assert "after record 4000" in refusal(path) and "the limit of 1,000 characters" in refusal(path)
+
+
+def test_ctrl_c_in_a_json_array_is_not_taken_for_damage(write, read, monkeypatch):
+    def interrupted(*arguments):
+        yield 1, "[[1, 2],"
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(json_rows, "numbered_pieces", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        read(write(SHAPES["records"], "pairs.json"))
 
 
 def test_a_json_array_past_the_row_limit_is_refused(write, refusal, monkeypatch):

@@ -25,6 +25,7 @@ FORMS = {
     "utf-16": PLAIN.encode("utf-16"),
     "utf-16 big-endian": codecs.BOM_UTF16_BE + PLAIN.encode("utf-16-be"),
     "utf-16 without a mark": PLAIN.encode("utf-16-le"),
+    "utf-32": PLAIN.encode("utf-32"),
     "windows-1252": PLAIN.encode("cp1252"),
     "decimal commas": lay_out("{};{};{comma}\n", "sentence1;sentence2;score\n"),
     "decimal commas, no header": lay_out("{};{};{comma}\n"),
@@ -155,13 +156,30 @@ def test_a_guessed_encoding_is_a_warning(write):
 
 def test_another_script_needs_its_encoding_named(write, read, refusal):
     path = write("s1,s2,score\nБоли нет,Без боли,5\n".encode("cp1251"))
-    assert refusal(path).startswith("pairs.csv, line 2: is not UTF-8")
+    assert refusal(path).startswith("pairs.csv is not UTF-8 or Windows-1252, and may be cp1251")
     assert read(path, encoding="cp1251") == [("Боли нет", "Без боли", 5)]
     assert refusal(path, encoding="base64").startswith("--encoding base64 is unknown")
 
 
-def test_mixed_encodings_are_refused(write, refusal):
-    assert refusal(write(PLAIN.encode() + "Naïve,New,1\n".encode("cp1252"))).startswith("pairs.csv, line 4:")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+def test_the_only_accent_may_be_on_the_last_line(encoding, write):
+    path = write(("No chest pain.\n" * 30_000 + "Takes 5 µg.").encode(encoding))
+    assert read_sentences(path)[-1] == "Takes 5 µg."
+
+
+def test_mixed_encodings_give_a_warning_and_the_flag_finds_the_line(write, refusal):
+    path = write(PLAIN.encode() + b"No pain,Pain free,5\n" * 1000 + "Naïve,New,1\n".encode("cp1252"))
+    assert "is not UTF-8 and was read as Windows-1252" in read_source(str(path)).warnings[0]
+    assert refusal(path, encoding="utf-8").startswith("pairs.csv, line 1004: is not valid utf-8")
+
+
+def test_a_named_encoding_still_drops_the_mark(write, read):
+    assert read(write(lay_out("{},{},{}\n").encode("utf-8-sig")), encoding="utf-8") == ROWS
+
+
+def test_a_stray_quote_and_a_line_break_may_share_a_row(write, read):
+    path = write('s1,s2,score\n"Fine" he says,"Well,\nhe says" ,4\nNo fever,Afebrile,5\n')
+    assert read(path) == [('"Fine" he says', "Well,\nhe says", 4), ("No fever", "Afebrile", 5)]
 
 
 @pytest.mark.parametrize(
