@@ -7,3 +7,8 @@ class ClinsimError(Exception):
 
 class TruncationWarning(UserWarning):
     """Some texts were longer than the model's limit, and only their beginnings were scored."""
+
+
+def is_full_disk(error: Exception) -> bool:
+    """Goes by the words, as shutil, safetensors and PyTorch wrap the system's error in types of their own."""
+    return any(words in str(error) for words in ("No space left", "quota exceeded", "File too large"))

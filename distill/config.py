@@ -23,14 +23,36 @@ CONFIG_FORMAT = 1
 
 def _listed(value: Any) -> Any:
     """One value may stand for a list, and `none` for an empty one."""
-    values = [value] if isinstance(value, str | os.PathLike) else value
+    values = [value] if isinstance(_named(value), str) else value
     if not isinstance(values, list | tuple):
         return values
     return tuple(dict.fromkeys(str(item) for item in values if item != "none"))
 
 
+def _written(value: Any) -> Any:
+    """A value as its flag would give it: 4 is "4", and [1, 2, 3] is "1,2,3"."""
+    if isinstance(value, list | tuple) and all(type(item) in (str, int) for item in value):
+        return ",".join(map(str, value))
+    return _named(value)
+
+
+def _named(value: Any) -> Any:
+    return str(value) if isinstance(value, os.PathLike) or type(value) is int else value
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML that leaves 1:5, 007 and 2024-01-02 as written, instead of 65, 7 and a date."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is yaml.ScalarNode and re.fullmatch(r"[-+]?[\d.]+:[\d.:]+|0\d+|\d{4}-\d+-\d.*", value):
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-NameOrPath = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, os.PathLike) else value)]
+NameOrPath = Annotated[str, BeforeValidator(_named)]
+Folder = Annotated[Path, BeforeValidator(_named)]
+Columns = Annotated[str, BeforeValidator(_written)]
 ScaleValue = Annotated[Scale, BeforeValidator(lambda value: parse_scale(value) if isinstance(value, str) else value)]
 
 
@@ -67,20 +89,20 @@ class StudyConfig(BaseModel):
     path: dict[str, Path] = {}
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     ray: str | None = Field(None, min_length=1)  # "local", or a cluster's address
-    out: Path | None = None
-    models: Path | None = None
+    out: Folder | None = None
+    models: Folder | None = None
     offline: bool = False
     show_text: bool = False
-    columns: str | None = None
+    columns: Columns | None = None
     scale: ScaleValue | None = None
-    encoding: str | None = None
-    group_by: str | None = None
+    encoding: NameOrPath | None = None
+    group_by: NameOrPath | None = None
     skip_bad_rows: bool = False
     model_seeds: dict[str, PositiveInt] = {}  # by model name, in place of `seeds`
     settings: dict[str, dict[str, Any]] = {}  # by section, on top of the effort's preset
     named_students: dict[str, NamedStudent] = {}
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, /, **values: Any) -> None:
         if isinstance(values.get("format"), int) and values["format"] > CONFIG_FORMAT:
             raise ClinsimError(f"The config has format {values['format']}. Upgrade to a newer clinsim to run it.")
         try:
@@ -95,10 +117,10 @@ class StudyConfig(BaseModel):
     @classmethod
     def from_file(cls, file: str | os.PathLike[str], /, **overrides: Any) -> "StudyConfig":
         try:
-            values = yaml.safe_load(Path(file).read_bytes()) or {}
+            values = yaml.load(Path(file).read_bytes(), _Loader) or {}
         except OSError as error:
             raise ClinsimError(f"The config {file} cannot be read: {error.strerror}. Check its path.") from None
-        except yaml.YAMLError as error:
+        except Exception as error:  # noqa: BLE001 - a bad tagged value, such as `!!bool x`, raises whatever it hits
             mark = getattr(error, "problem_mark", None)
             where = f" at line {mark.line + 1}" if mark else ""
             raise ClinsimError(f"The config {file} is not valid YAML{where}. Correct it.") from None

@@ -1,12 +1,11 @@
 """The `distill` command. Each command imports its work only when chosen, so that `--help` is instant."""
 
-import errno
 import sys
 from typing import NoReturn
 
 import typer
 
-from clinsim.errors import ClinsimError
+from clinsim.errors import ClinsimError, is_full_disk
 from distill.cli import data, deploy, exporting, store, study
 
 app = typer.Typer(
@@ -35,14 +34,14 @@ def main(arguments: list[str] | None = None) -> None:
         if (error.name or "").partition(".")[0] in _OURS:
             raise
         _fail(f"This command needs {error.name}, which the light install leaves out. Use the full install.")
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        fix = (
-            "Free some space and repeat the command: finished steps are kept."
-            if full
-            else "Check the path and its permissions."
-        )
-        _fail(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. {fix}")
+    except Exception as error:
+        file = getattr(error, "filename2", None) or getattr(error, "filename", None)  # a copy's target is the second
+        if is_full_disk(error):
+            disk = f"The disk that holds {file}" if file else "The disk"
+            _fail(f"{disk} is full. Free some space and repeat the command: finished steps are kept.")
+        if not isinstance(error, OSError):
+            raise
+        _fail(f"{file or 'A file'} cannot be used: {error.strerror or error}. Check the path and its permissions.")
 
 
 def _fail(message: str) -> NoReturn:

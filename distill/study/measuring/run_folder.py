@@ -1,6 +1,7 @@
 """The run folder: report, results, predictions and copies of the bundles. It needs nothing else to be read."""
 
 import csv
+import errno
 import fcntl
 import shutil
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clinsim.errors import ClinsimError
+from clinsim.errors import ClinsimError, is_full_disk
 from clinsim.files import flush
 from clinsim.results import Point, Results
 from clinsim.runtime.card import write_card
@@ -43,6 +44,10 @@ def write_run(results: Results, measured: Sequence[Measured], out: Path) -> None
             (draft / "results.json").write_text(results.model_dump_json(indent=1) + "\n", encoding="utf-8")
             flush(draft)
             _swap_in(draft, out)
+        except OSError as error:
+            if is_full_disk(error):  # a failed copy names its source, which may be on another disk
+                raise OSError(errno.ENOSPC, "No space left on device", str(out)) from error
+            raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from baselines.checkpoints.hub import Checkpoint
 from clinsim.data import Pairs, fingerprint
-from clinsim.errors import ClinsimError
+from clinsim.errors import ClinsimError, is_full_disk
 from clinsim.store import Store
 from distill.study.steps.costs import Needs, Pace
 
@@ -139,15 +139,10 @@ def run_step(step: Step, store: Store, device: str) -> None:
             try:
                 step.run(context)
             except Exception as error:
-                if _is_full_disk(error):
+                if is_full_disk(error):
                     raise OSError(errno.ENOSPC, "No space left on device", str(store.root)) from error
                 raise StepError(_reason(error).replace(str(store.root), "the store")) from error
             store.commit(step.key, step.kind, step.title, time.monotonic() - started, inputs)
-
-
-def _is_full_disk(error: Exception) -> bool:
-    # safetensors, tokenizers and PyTorch wrap the system's error in types of their own.
-    return any(words in str(error) for words in ("No space left", "Disk quota exceeded", "File too large"))
 
 
 def _reason(error: Exception) -> str:
