@@ -3,18 +3,19 @@
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from clinsim.data.pairs import Pair, Scale
+from clinsim.data.pairs import Scale
 from clinsim.errors import ClinsimError, TruncationWarning
 from clinsim.runtime.comparison import Comparison, Encodings
 from clinsim.runtime.index import Index, read_index
+from clinsim.runtime.inputs import Texts, checked_pairs
 from clinsim.runtime.manifest import HEAD_FILE, MODEL_FILE, Manifest, read_manifest, verify_files
 from clinsim.runtime.pipeline import Pipeline, Scored
 from clinsim.runtime.ranking import Ranking, rank, score_until, text_cost
@@ -43,6 +44,18 @@ class Scorer:
             raise ClinsimError(f"Cannot read {error.filename or folder}: {error.strerror}.") from None
         self._identity: str = self._manifest.identity
         self._pipeline: Pipeline = open_pipeline(folder, self._manifest, threads, exact)
+        # A deadline has its own threads, or its batches would queue behind those of another caller's long list.
+        self._deadline_pool = ThreadPoolExecutor(threads) if threads > 1 else None
+
+    @property
+    def identity(self) -> str:
+        """A digest of the bundle's weights and tokenizer, the same for every copy of it."""
+        return self._identity
+
+    @property
+    def label(self) -> str:
+        """The model's name in its report and card, with its variant."""
+        return f"{self._manifest.origin.label} ({self._manifest.variant})"
 
     @property
     def scale(self) -> Scale | None:
@@ -69,8 +82,7 @@ class Scorer:
 
     def score_counted(self, pairs: Iterable[Sequence[str]]) -> Scored:
         """As `score`, but returns the count of truncated pairs in place of warning."""
-        rows = _as_list(pairs, 'a list of pairs, such as [("first", "second")]')
-        return self._pipeline.score([_checked_pair(pair, place) for place, pair in enumerate(rows)])
+        return self._pipeline.score(checked_pairs(pairs))
 
     def rerank(
         self, query: str, candidates: Iterable[str] | Index, top_k: int | None = None, budget_ms: float | None = None
@@ -83,9 +95,12 @@ class Scorer:
             raise ClinsimError(f"top_k must be a whole number from 0, not {top_k!r}. Pass None for every candidate.")
         if budget_ms is not None and not (isinstance(budget_ms, Real) and budget_ms > 0):
             raise ClinsimError(f"budget_ms must be a number above 0, not {budget_ms!r}. Pass None for no deadline.")
-        offered = self._own(candidates) if isinstance(candidates, Index) else _checked_candidates(candidates)
-        score_range, count = self._range_scorer(query, offered), len(offered)
+        offered = self._own(candidates) if isinstance(candidates, Index) else Texts(candidates, "candidate")
+        pipeline = self._pipeline if budget_ms is None else replace(self._pipeline, pool=self._deadline_pool)
+        score_range, count = self._range_scorer(pipeline, query, offered), len(offered)
         if budget_ms is None:
+            if isinstance(offered, Texts):
+                offered.check_all()  # so that a fault at the end wastes no work
             chunks = [score_range(start, start + _WINDOW) for start in range(0, count, _WINDOW)]
         else:
             step = _INDEX_STEP if isinstance(offered, Index) else 1
@@ -93,28 +108,50 @@ class Scorer:
             chunks = score_until(score_range, cost_of, count, started, budget_ms / 1000, top_k, step)
         return rank(chunks, count, top_k)
 
+    def encode(self, texts: Iterable[str]) -> np.ndarray:
+        """One unit vector for each text, as float32 rows. Warns with a count if any text was truncated."""
+        vectors, truncated = self.encode_counted(texts)
+        if truncated:
+            message = f"{truncated} of {len(vectors)} texts were truncated to {self.max_length} tokens."
+            warnings.warn(message, TruncationWarning, stacklevel=2)
+        return vectors
+
+    def encode_counted(self, texts: Iterable[str]) -> tuple[np.ndarray, int]:
+        """As `encode`, but returns the count of truncated texts in place of warning."""
+        if not self.two_towers:
+            raise ClinsimError(
+                "This model reads both sentences together, so it has no vector for one text. "
+                "Use score or rerank, or a two-tower bundle such as bilstm or tower."
+            )
+        vectors, cut = self._vectors(Texts(texts, "text"))
+        return vectors, int(cut.sum())
+
     def index(self, candidates: Iterable[str]) -> Index:
         """Encodes candidates once, so that `rerank` has only the query left to encode."""
         if not self.two_towers:
             raise ClinsimError("This model reads both sentences together, so it has no index. Pass texts to rerank.")
-        texts = _checked_candidates(candidates)
+        texts = Texts(candidates, "candidate")
         if not texts:
             raise ClinsimError("There are no candidates to index. Pass at least one.")
-        starts = range(0, len(texts), _WINDOW)
-        vectors, cut = zip(*(self._pipeline.outputs(texts[at : at + _WINDOW]) for at in starts), strict=True)
-        return Index(np.concatenate(vectors), np.concatenate(cut), self._identity)
+        return Index(*self._vectors(texts), self._identity)
 
     def load_index(self, path: str | os.PathLike[str]) -> Index:
         """Reads what `Index.save` wrote, unless another model made it."""
         return self._own(read_index(Path(path)))
+
+    def _vectors(self, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's vector, and whether it was truncated."""
+        texts.check_all()
+        windows = [texts[at : at + _WINDOW] for at in range(0, len(texts), _WINDOW)] or [[""]]  # gives the width
+        vectors, cut = zip(*map(self._pipeline.outputs, windows), strict=True)
+        return np.concatenate(vectors)[: len(texts)], np.concatenate(cut)[: len(texts)]
 
     def _own(self, index: Index) -> Index:
         if index._model != self._identity:
             raise ClinsimError("This index was made by another model. Encode the candidates again with this one.")
         return index
 
-    def _range_scorer(self, query: str, candidates: list[str] | Index) -> Callable[[int, int], Scored]:
-        pipeline = self._pipeline
+    def _range_scorer(self, pipeline: Pipeline, query: str, candidates: Texts | Index) -> Callable[[int, int], Scored]:
         if not pipeline.encodes_apart:
             assert not isinstance(candidates, Index)
             return lambda start, stop: pipeline.score([(query, text) for text in candidates[start:stop]])
@@ -127,7 +164,7 @@ class Scorer:
 
         return score_range
 
-    def _cost_model(self, query: str, candidates: list[str] | Index) -> Callable[[int], float]:
+    def _cost_model(self, query: str, candidates: Texts | Index) -> Callable[[int], float]:
         if isinstance(candidates, Index):
             return lambda place: 1.0
         limit = self.max_length
@@ -151,35 +188,3 @@ def open_pipeline(folder: Path, manifest: Manifest, threads: int, exact: bool) -
     pool = ThreadPoolExecutor(threads) if threads > 1 else None
     comparison = Comparison(manifest.cosine, head) if manifest.cosine else None
     return Pipeline(featurizer, run, comparison, batch_size=1 if exact else manifest.batch_size, pool=pool)
-
-
-def _is_ordered(values: object) -> bool:
-    """A string would give its characters, a mapping its keys and a set any order: all without an error."""
-    return isinstance(values, Iterable) and not isinstance(values, (str, bytes, Mapping, Set))
-
-
-def _as_list(values: Any, expected: str) -> list[Any]:
-    if hasattr(values, "to_numpy"):  # a DataFrame iterates over its column names
-        values = np.asarray(values)
-    if isinstance(values, np.ndarray):
-        values = values.tolist()
-    if not _is_ordered(values):
-        raise ClinsimError(f"Pass {expected}, not a {type(values).__name__}.")
-    return list(values)
-
-
-def _checked_pair(pair: Any, place: int) -> Pair:
-    if isinstance(pair, (tuple, list)) or _is_ordered(pair):
-        match tuple(pair):
-            case str(first), str(second):
-                return first, second
-    raise ClinsimError(f'Pair {place} is not two strings. Pass a list of pairs, such as [("first", "second")].')
-
-
-def _checked_candidates(candidates: Iterable[str]) -> list[str]:
-    texts = _as_list(candidates, "the candidates as a list of strings")
-    # By kind first, since a loop over a long list would spend the budget.
-    if not all(issubclass(kind, str) for kind in set(map(type, texts))):
-        place = next(place for place, text in enumerate(texts) if not isinstance(text, str))
-        raise ClinsimError(f"Candidate {place} is a {type(texts[place]).__name__}. Pass a list of strings.")
-    return texts
