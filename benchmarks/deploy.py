@@ -21,6 +21,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
+from serving import serving
 
 import clinsim
 from clinsim.data import Pair, sample_pairs
@@ -28,7 +29,6 @@ from clinsim.timing.capacity import Trials
 from clinsim.timing.machine import describe_machine, pin
 from clinsim.timing.throughput import interleave, size_workload, spread_sample
 
-DISTILL = str(Path(sys.executable).with_name("distill"))
 BUDGET_MS = 300
 OFFERED = 20_000
 QUERIES = 40
@@ -107,28 +107,12 @@ def movement(bundle: Path, pairs: Sequence[Pair]) -> None:
         show(f"largest move with {cause}", f"{gap:.6f} ({gap / (high - low):.3%} of the scale)")
 
 
-@contextmanager
-def serving(bundle: Path) -> Iterator[http.client.HTTPConnection]:
-    environment = {name: value for name, value in os.environ.items() if name != "CLINSIM_API_KEY"}
-    command = [DISTILL, "serve", str(bundle), "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
-        try:
-            assert server.stderr is not None
-            line = server.stderr.readline()
-            if not (address := re.search(r"http://(\S+)", line)):
-                sys.exit(line)
-            with closing(http.client.HTTPConnection(address[1])) as connection:
-                yield connection
-        finally:
-            server.terminate()
-
-
 def server_cost(bundle: Path, pairs: Sequence[Pair]) -> None:
     """Each request is paired with the same call made directly, so that a slow spell falls on both."""
     model = clinsim.load(bundle)
     query, documents = pairs[0][0], [second for _, second in spread_sample(pairs, 100)]
     direct, added = [], []
-    with serving(bundle) as connection:
+    with serving(bundle) as port, closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         for _ in range(REQUESTS):
             started = time.perf_counter()
             connection.request("POST", "/v2/rerank", json.dumps({"query": query, "documents": documents}).encode())

@@ -3,6 +3,8 @@
 import ipaddress
 import os
 import socket
+from collections.abc import Callable
+from contextlib import ExitStack
 from importlib.util import find_spec
 
 from clinsim.errors import ClinsimError
@@ -12,28 +14,48 @@ from clinsim.serve.limits import Limits
 
 
 def require_extra() -> None:
-    if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
+    if missing := [name for name in ("fastapi", "uvicorn", "prometheus_client") if find_spec(name) is None]:
         raise ClinsimError(
             f"Serving needs the `serve` extra, and this environment lacks {' and '.join(missing)}. "
-            'Run `pip install fastapi uvicorn`, or `pip install ".[serve]"` in a clone.'
+            f'Run `pip install {" ".join(missing)}`, or `pip install ".[serve]"` in a clone.'
         )
 
 
 def run_server(
-    model: Scorer, host: str, port: int, api_key: str | None, limits: Limits, budget_ms: float | None
+    model: Scorer | Callable[[], Scorer],
+    host: str,
+    port: int,
+    api_key: str | None,
+    limits: Limits,
+    budget_ms: float | None,
+    *,
+    keep_unscored: bool = False,
+    workers: int = 1,
 ) -> None:
-    import uvicorn
-
+    """Serves until a signal comes. For several workers, `model` is a picklable function that loads one."""
     from clinsim.serve.app import create_app
+    from clinsim.serve.server import Server
+    from clinsim.serve.workers import ProcessWorker, shorten_pauses, worker_processes
 
-    app = create_app(model, api_key=api_key, limits=limits, budget_ms=budget_ms)
-    with listen(host, port) as listener:
+    with ExitStack() as stack:
+        processes: list[ProcessWorker] = []
+        if workers > 1:
+            if not callable(model):
+                raise ClinsimError("Each worker loads its own model. Pass a function that loads it.")
+            processes = stack.enter_context(worker_processes(model, workers))
+        served = processes or (model() if callable(model) else model)
+        app = create_app(served, api_key=api_key, limits=limits, budget_ms=budget_ms, keep_unscored=keep_unscored)
+        server = Server(app, limits, workers, must_stop=lambda: any(process.failure for process in processes))
+        listener = stack.enter_context(listen(host, port))
         address, port = listener.getsockname()[:2]
         if api_key is None and not ipaddress.ip_address(address).is_loopback:
             notice("Other machines can reach this address, and there is no API key. Set one in CLINSIM_API_KEY.")
         notice(f"Serving on http://{f'[{address}]' if ':' in address else address}:{port} until Ctrl-C.")
-        # No access log: it would print query strings, where a mistaken client may have put a sentence.
-        uvicorn.Server(uvicorn.Config(app, access_log=False, log_level="warning", ws="none")).run([listener])
+        shorten_pauses()
+        server.run([listener])
+    for process in processes:
+        if process.failure:
+            raise process.failure
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -1,10 +1,11 @@
 """The `distill` command. Each command imports its work only when chosen, so that `--help` is instant."""
 
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
+from clinsim import __version__
 from clinsim.errors import ClinsimError, is_full_disk
 from distill.cli import data, deploy, exporting, store, study
 
@@ -22,6 +23,21 @@ for command in (study.report, data.data, deploy.score, deploy.evaluate, deploy.b
 app.add_typer(store.app, name="store")
 
 _OURS = ("clinsim", "distill", "baselines", "export")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"clinsim {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

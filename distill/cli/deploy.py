@@ -1,6 +1,7 @@
 """The commands that put a bundle to work. They all run in the light install."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -156,18 +157,29 @@ def serve(
         int, typer.Option(min=1, metavar="N", help="A request with more documents or pairs gets 422.")
     ] = DEFAULT_LIMITS.candidates,
     max_queue: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Requests that may wait behind the one being scored. More get 503.")
+        int, typer.Option(min=0, metavar="N", help="Requests that may wait behind those being scored. More get 503.")
     ] = DEFAULT_LIMITS.queue,
+    max_connections: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Past this, the connection silent for longest is closed.")
+    ] = DEFAULT_LIMITS.connections,
+    keep_unscored: Annotated[
+        bool,
+        typer.Option("--keep-unscored", help="Have /v2/rerank return, last, the documents that a deadline left out."),
+    ] = False,
+    workers: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Processes that score, each with its own copy of the model.")
+    ] = 1,
 ) -> None:
-    """Serve a bundle over HTTP: /score, /health and a Cohere-compatible /v2/rerank."""
+    """Serve a bundle over HTTP: scores, reranking for Cohere's and TEI's clients, and embeddings for OpenAI's."""
     _check_budget(budget_ms)
     from clinsim.runtime import load
     from clinsim.serve.launch import require_extra, run_server
 
     require_extra()
     key = os.environ.get(_API_KEY_VARIABLE) if api_key is None else api_key
-    limits = Limits(max_body_bytes, max_candidates, max_queue)
-    run_server(load(bundle, threads, exact=exact), host, port, key, limits, budget_ms)
+    limits = Limits(max_body_bytes, max_candidates, max_queue, connections=max_connections)
+    open_model = partial(load, bundle, threads, exact=exact)
+    run_server(open_model, host, port, key, limits, budget_ms, keep_unscored=keep_unscored, workers=workers)
 
 
 def _check_budget(budget_ms: float | None) -> None:

@@ -1,26 +1,40 @@
+import logging
 import os
 import re
 import subprocess
 import sys
+import tarfile
 import threading
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
-import uvicorn
 
 from clinsim.serve.app import create_app
 from clinsim.serve.launch import listen
+from clinsim.serve.limits import DEFAULT_LIMITS
+from clinsim.serve.server import Server
+
+
+@pytest.fixture(scope="session")
+def bundles(tmp_path_factory):
+    """The stored sample's tiny bundles, so that no test of the server waits for a study."""
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(Path(__file__).parents[2] / "formats" / "v1-students.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return {path.name: path for path in (folder / "run" / "bundles").iterdir()}
 
 
 @pytest.fixture(scope="session")
 def command_server(bundles):
-    """`distill serve` as a user starts it. Yields its address and its process."""
+    """`distill serve` as a user starts it, with at most `files` open. Yields its address and its process."""
 
     @contextmanager
-    def start(*flags, **variables):
-        command = [Path(sys.executable).with_name("distill"), "serve", bundles["bilstm-int8"], "--port", "0", *flags]
+    def start(*flags, bundle=bundles["bilstm-int8"], files=None, **variables):
+        command = [Path(sys.executable).with_name("distill"), "serve", bundle, "--port", "0", *flags]
+        if files:
+            command = ["bash", "-c", f'ulimit -n {files} && exec "$@"', "bash", *command]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | variables
         ) as process:
@@ -42,7 +56,8 @@ def serve():
 
         def start(model, **options):
             listener = stack.enter_context(listen("127.0.0.1", 0))
-            server = uvicorn.Server(uvicorn.Config(create_app(model, **options), log_config=None, ws="none"))
+            server = Server(create_app(model, **options), options.get("limits", DEFAULT_LIMITS))
+            logging.getLogger("uvicorn").propagate = True  # for caplog
             thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
             thread.start()
             stack.callback(thread.join, 10)

@@ -1,56 +1,21 @@
 """Limits, the queue and the deadline, around a model that each test controls."""
 
-import socket
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
-import numpy as np
 import pytest
 
-from clinsim import ClinsimError, Hit, Ranking, Scored
+from clinsim import ClinsimError, Hit
 from clinsim.serve.app import create_app
 from clinsim.serve.limits import Limits
+from tests.clinsim.serve.held import PAIRS, RERANK, HeldModel, begin_request, metric, wait_for_requests, wait_until
 
-PAIRS = {"pairs": [["Jane", "Jane"]]}
-RERANK = {"query": "Jane", "documents": ["a", "b", "c", "d"]}
-
-
-class HeldModel:
-    scale, max_length = (0, 5), 128
-
-    def __init__(self):
-        self.released, self.budgets, self.calls = threading.Event(), [], 0
-        self.released.set()
-
-    def score_counted(self, pairs):
-        self.calls += 1
-        assert self.released.wait(30)
-        return Scored(np.ones(len(pairs)), 0)
-
-    def rerank(self, query, candidates, top_k, budget_ms):
-        self.budgets.append(budget_ms)
-        return Ranking((Hit(1, 4.0), Hit(0, 1.0)), scored=2, offered=len(candidates), truncated=0)
+TEI = {"query": "Jane", "texts": RERANK["documents"]}
 
 
 @pytest.fixture
 def model():
     return HeldModel()
-
-
-def wait_for_requests(http, count):
-    for _ in range(3000):
-        if http.get("/health").json()["requests"] == count:
-            return
-        time.sleep(0.01)
-    raise AssertionError(f"the server never held {count} requests")
-
-
-def begin_request(http, header, body=b""):
-    """A connection whose request may be unfinished."""
-    connection = socket.create_connection((http.base_url.host, http.base_url.port), timeout=30)
-    connection.sendall(f"POST /score HTTP/1.1\r\nHost: localhost\r\n{header}\r\n\r\n".encode() + body)
-    return connection
 
 
 @pytest.mark.parametrize(
@@ -93,6 +58,23 @@ def test_a_stalled_upload_gives_up_its_place(serve, model):
     wait_for_requests(http, 0)
 
 
+def test_stalled_uploads_keep_nobody_out_of_the_queue(serve, model):
+    http = serve(model, limits=Limits(queue=0))
+    with begin_request(http, "Content-Length: 50\r\nExpect: 100-continue") as stalled:
+        assert stalled.recv(12) == b"HTTP/1.1 100"
+        assert http.post("/score", json=PAIRS).status_code == 200
+
+
+def test_unfinished_bodies_together_are_bounded(serve, model):
+    http = serve(model, limits=Limits(queue=1, body_bytes=100))
+    with ExitStack() as stack:
+        for _ in range(3):
+            stack.enter_context(begin_request(http, "Content-Length: 100", b" " * 90))
+        wait_until(lambda: metric(http, "clinsim_requests_total", status="503") == 1)
+    wait_until(lambda: metric(http, "clinsim_requests_total", status="400") == 2)
+    assert http.post("/score", content=b'{"pairs": []}'.ljust(100)).status_code == 200
+
+
 def test_a_client_that_left_the_queue_is_not_scored(serve, model, caplog):
     http = serve(model)
     model.released.clear()
@@ -112,6 +94,60 @@ def test_unscored_documents_are_left_out_and_counted(serve, model):
     assert reply["results"] == [{"index": 1, "relevance_score": 0.8}, {"index": 0, "relevance_score": 0.2}]
     assert (reply["meta"]["scored"], reply["meta"]["offered"]) == (2, 4)
     assert "only the first 2 of 4 documents" in reply["meta"]["warnings"][0]
+
+
+@pytest.mark.parametrize(("route", "flag"), [("/v1/rerank", False), ("/v2/rerank", True)])
+@pytest.mark.parametrize(("top_n", "order"), [(None, [1, 0, 2, 3]), (9, [1, 0, 2, 3]), (3, [1, 0, 2]), (1, [1])])
+def test_unscored_documents_follow_in_the_order_given(serve, model, route, flag, top_n, order):
+    model.hits = (Hit(1, 4.0), Hit(0, 0.0))  # a scored document at the very bottom of the scale
+    reply = serve(model, budget_ms=60_000, keep_unscored=flag).post(route, json=RERANK | {"top_n": top_n}).json()
+    assert [result["index"] for result in reply["results"]] == order
+    assert [result["relevance_score"] for result in reply["results"]] == [0.8, 0, -0.75, -1][: len(order)]
+    assert (reply["meta"]["scored"], reply["meta"]["offered"]) == (2, 4)
+    assert "follow in the order given" in reply["meta"]["warnings"][0]
+
+
+def test_unscored_texts_stay_below_raw_scores_that_are_negative(serve, model):
+    model.scale, model.hits = None, (Hit(1, -2.0), Hit(0, -9.0))
+    reply = serve(model, budget_ms=60_000).post("/rerank", json=TEI | {"raw_scores": True})
+    assert [tuple(result.values()) for result in reply.json()] == [(1, -2), (0, -9), (2, -9.75), (3, -10)]
+    assert (reply.headers["X-Scored"], reply.headers["X-Offered"]) == ("2", "4")
+
+
+@pytest.mark.parametrize(("route", "body"), [("/score", PAIRS), ("/v2/rerank", RERANK | {"query": "hold"})])
+def test_a_deadline_does_not_wait_behind_work_that_has_none(serve, model, route, body):
+    http = serve(model)
+    model.released.clear()
+    with ThreadPoolExecutor(1) as pool:
+        held = pool.submit(http.post, route, json=body)
+        wait_for_requests(http, 1)
+        reply = http.post("/v2/rerank", json=RERANK | {"budget_ms": 20_000})
+        assert (reply.json()["meta"]["scored"], held.done()) == (2, False)
+        model.released.set()
+    assert held.result().status_code == 200
+
+
+def test_a_deadline_behind_a_longer_one_is_answered_without_its_turn(serve, model):
+    http = serve(model)
+    model.released.clear()
+    with ThreadPoolExecutor(1) as pool:
+        held = pool.submit(http.post, "/v2/rerank", json=RERANK | {"query": "hold", "budget_ms": 60_000})
+        wait_until(lambda: model.budgets)
+        short = {"budget_ms": 20}
+        assert http.post("/v2/rerank", json=RERANK | short).status_code == 503
+        assert [result["index"] for result in http.post("/rerank", json=TEI | short).json()] == [0, 1, 2, 3]
+        reply = http.post("/v1/rerank", json=RERANK | short).json()
+        assert [result["relevance_score"] for result in reply["results"]] == [-0.25, -0.5, -0.75, -1]
+        assert (reply["meta"]["scored"], len(model.budgets), held.done()) == (0, 1, False)
+        model.released.set()
+    assert http.post("/v2/rerank", json=RERANK | {"budget_ms": 60_000}).json()["meta"]["scored"] == 2
+    assert metric(http, "clinsim_inputs_unscored_total") == 3 * 4 + 2 * 2
+
+
+def test_time_is_kept_back_to_write_a_long_reply(serve, model):
+    documents = {"documents": ["a" * 400] * 20_000, "return_documents": True}
+    serve(model, budget_ms=60_000).post("/v2/rerank", json=RERANK | documents)
+    assert 0 < model.budgets[0] < 60_000 - 200
 
 
 def test_a_request_may_shorten_the_deadline_but_not_lengthen_it(serve, model):
