@@ -37,8 +37,7 @@ def quantize_and_compare(source: Path, out: Path, dev: Pairs | None, max_drop: f
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 best = fastest_within(source, Path(scratch), dev, max_drop)
                 method = best.method
-                for file in best.folder.iterdir():
-                    file.rename(folder / file.name)
+                best.move_to(folder)
     pairs = dev.texts if dev else builtin_pairs(64)
     calls = {"float": load(source).score_counted, "int8": load(out).score_counted}
     before, after = (call(pairs).scores for call in calls.values())

@@ -114,7 +114,8 @@ def load_sentence_transformers(folder: Path, threads: int) -> Score:
 def fit_model2vec(start: str, out: Path, device: str, **_: Any) -> None:
     from model2vec.distill import distill
 
-    distill(start, device=device).save_pretrained(str(out))
+    # Its default table is float16, which NumPy averages slowly on a CPU.
+    distill(start, device=device, quantize_to="float32").save_pretrained(str(out))
 
 
 def load_model2vec(folder: Path, threads: int) -> Score:
