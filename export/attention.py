@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from export.editing import CONTRIB, Editor, attributes_of
 
@@ -27,7 +26,7 @@ def split_attention(model: onnx.ModelProto) -> None:
 
     @cache  # layers may share their weights
     def thirds(name: str) -> list[str]:
-        return [edit.store(part) for part in np.split(numpy_helper.to_array(edit.weights[name]), 3, axis=1)]
+        return [edit.store(part) for part in np.split(edit.weight(name), 3, axis=1)]
 
     def split(node: onnx.NodeProto) -> None:
         if can_split(node):

@@ -1,7 +1,7 @@
 """What the inputs of a float graph's matrix products look like on real text: their ranges, and their outliers."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import onnxruntime
 from onnx import helper
 
 from clinsim.data import Pair
-from clinsim.runtime.manifest import MODEL_FILE, read_manifest
+from clinsim.runtime.manifest import read_manifest
 
 _RANGE_PERCENTILE = 99  # of the texts' own extremes, so that one odd text does not coarsen every step
 
@@ -28,23 +28,27 @@ class Activation:
         return (self.high - self.low) / self.typical if self.typical else math.inf
 
 
-def observe(bundle: Path, names: Collection[str], pairs: Sequence[Pair]) -> dict[str, Activation]:
-    """One text at a time, so that no padding is seen."""
-    manifest, model = read_manifest(bundle), onnx.load(bundle / MODEL_FILE, load_external_data=False)
-    names = sorted(names)
-    model.graph.output.extend(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names)
+def activations(
+    model: onnx.ModelProto, bundle: Path, names: list[str], pairs: Sequence[Pair]
+) -> Iterator[list[np.ndarray]]:
+    """The named tensors of `model` for each text that `bundle` makes of the pairs. Alone, so that none is padded."""
+    manifest, outputs = read_manifest(bundle), len(model.graph.output)
+    added = [name for name in names if all(name != output.name for output in model.graph.output)]
+    model.graph.output.extend(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in added)
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    del model.graph.output[outputs:]
     featurizer = manifest.featurizer.load(bundle)
     texts: Sequence = [sentence for pair in pairs for sentence in pair] if manifest.encodes_apart else pairs
+    return (session.run(names, featurizer.collate([row])) for row in featurizer.encode(texts))
+
+
+def observe(model: onnx.ModelProto, bundle: Path, names: list[str], pairs: Sequence[Pair]) -> dict[str, Activation]:
     seen = np.array(
         [
-            [
-                (array.min(), array.max(), np.abs(array).mean())
-                for array in session.run(names, featurizer.collate([row]))
-            ]
-            for row in featurizer.encode(texts)
+            [(array.min(), array.max(), np.abs(array).mean()) for array in arrays]
+            for arrays in activations(model, bundle, names, pairs)
         ]
     )
     lows = np.percentile(seen[..., 0], 100 - _RANGE_PERCENTILE, axis=0).clip(max=0)

@@ -49,11 +49,15 @@ class Editor:
     def store(self, array: np.ndarray | np.generic) -> str:
         name = next(self._names)
         self.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+        self.weights[name] = self.graph.initializer[-1]
         return name
+
+    def weight(self, name: str) -> np.ndarray:
+        return numpy_helper.to_array(self.weights[name])
 
     def constant(self, name: str) -> np.ndarray | None:
         if name in self.weights:
-            return numpy_helper.to_array(self.weights[name])
+            return self.weight(name)
         node = self.made_by.get(name)
         return numpy_helper.to_array(node.attribute[0].t) if node and node.op_type == "Constant" else None
 

@@ -18,6 +18,7 @@ from clinsim.timing.throughput import spread_sample
 from export.attention import can_split, narrow_last_layer, split_attention
 from export.bundle import open_draft, seal
 from export.calibration import Activation, observe
+from export.centring import centre_norms
 from export.parity import awkward_pairs, builtin_pairs
 from export.products import quantize_products, quantize_tables
 
@@ -54,8 +55,9 @@ def matrix_products(graph: onnx.GraphProto) -> dict[str, str]:
 
 
 def calibrate(source: Path, pairs: Sequence[Pair]) -> dict[str, Activation]:
-    read = set(matrix_products(onnx.load(source / MODEL_FILE, load_external_data=False).graph).values())
-    return observe(source, read, spread_sample(pairs, _CALIBRATION_PAIRS)) if read else {}
+    model = _centred(source)
+    read = sorted(set(matrix_products(model.graph).values()))
+    return observe(model, source, read, spread_sample(pairs, _CALIBRATION_PAIRS)) if read else {}
 
 
 def quantize_bundle(
@@ -74,9 +76,15 @@ def quantize_bundle(
     seal(folder, manifest.model_copy(update={"variant": "int8"}), draft)
 
 
+def _centred(source: Path) -> onnx.ModelProto:
+    model = onnx.load(source / MODEL_FILE, load_external_data=False)
+    centre_norms(model, source)
+    return model
+
+
 def _write_graph(source: Path, folder: Path, calibrated: dict[str, Activation], in_float: Collection[str]) -> list[str]:
     """Returns the names of the recurrences that it quantized."""
-    model = onnx.load(source / MODEL_FILE, load_external_data=False)
+    model = _centred(source)
     split_attention(model)
     narrow_last_layer(model)
     products = {name for name in matrix_products(model.graph) if name.partition("#")[0] not in in_float}

@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from export.calibration import Activation
 from export.editing import CONTRIB, Editor, attributes_of
@@ -21,7 +20,7 @@ def quantize_products(model: onnx.ModelProto, names: Collection[str], calibrated
 
     @cache
     def weights(name: str) -> tuple[str, str]:
-        matrix = numpy_helper.to_array(edit.weights[name])
+        matrix = edit.weight(name)
         scales = np.maximum(np.abs(matrix).max(axis=0), 1e-12) / np.float32(_WEIGHT_PEAK)
         return edit.store(np.round(matrix / scales).astype(np.int8)), edit.store(scales)
 
@@ -63,7 +62,7 @@ def quantize_tables(model: onnx.ModelProto) -> bool:
 
     @cache
     def table(name: str) -> tuple[str, str]:
-        rows = numpy_helper.to_array(edit.weights[name])
+        rows = edit.weight(name)
         scales = np.maximum(np.abs(rows).max(axis=1, keepdims=True), 1e-12) / np.float32(127)
         return edit.store(np.round(rows / scales).astype(np.int8)), edit.store(scales)
 
