@@ -54,6 +54,8 @@ def operations(kind: str, read: list[int], written: list[int]) -> int:
     """Multiplications and additions in a node's matrix products, padding included."""
     if "MatMul" in kind or "Gemm" in kind:
         return 2 * math.prod(written) * read[-1]
+    if kind == "MultiHeadAttention":  # its projections are products of their own
+        return 4 * math.prod(written) * read[1]
     if "Attention" in kind:
         return 2 * math.prod(written) * (3 * read[-1] + 2 * read[1])
     return 8 * math.prod(written) * (read[-1] + written[-1]) if "LSTM" in kind else 0

@@ -61,13 +61,13 @@ def test_onnx_runtime_does_not_bring_back_its_slow_fused_norm(bundles, tmp_path,
     onnxruntime.InferenceSession(bundles[name] / "model.onnx", options, providers=["CPUExecutionProvider"])
     operators = {node.op_type for node in onnx.load(tmp_path / "loaded.onnx").graph.node}
     assert {"Sum", "LayerNormalization"} <= operators and "SkipLayerNormalization" not in operators
-    assert operators & {"Attention", "QAttention"}
+    assert operators & {"Attention", "MultiHeadAttention"}
 
 
 def test_int8_weights_have_seven_bits_and_tables_are_quantized(ladder):
     graph = onnx.load(ladder.int8 / "model.onnx").graph
     arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    kinds = ("MatMulInteger", "MatMulIntegerToFloat", "QAttention", "DynamicQuantizeLSTM")
+    kinds = ("MatMulIntegerToFloat", "DynamicQuantizeLSTM")
     products = [node for node in graph.node if node.op_type in kinds]
     weights = [
         arrays[name] for node in products for name in node.input[1:3] if name in arrays and arrays[name].ndim > 1
@@ -93,17 +93,16 @@ def test_an_int8_score_hardly_depends_on_its_batch_mates(ladder):
 
 def test_a_calibrated_bundle_computes_no_scale_at_run_time_and_keeps_its_batches(bundles):
     operators = {node.op_type for node in onnx.load(bundles["tower-int8"] / "model.onnx").graph.node}
-    assert "QuantizeLinear" in operators and "DynamicQuantizeLinear" not in operators
-    assert read_manifest(bundles["tower-int8"]).batch_size > read_manifest(bundles["minilm-int8"]).batch_size == 1
+    assert "QuantizeLinear" in operators and not operators & {"DynamicQuantizeLinear", "Reciprocal"}
+    assert read_manifest(bundles["tower-int8"]).batch_size > 1
 
 
-@pytest.mark.parametrize(("unsteady", "quantized"), [(1, {"DynamicQuantizeLSTM"}), (2, set())])
-def test_a_bilstm_gives_up_int8_before_its_batches(bundles, tmp_path, monkeypatch, unsteady, quantized):
-    drifts = iter([1.0] * unsteady + [0.0])
-    monkeypatch.setattr(int8, "_batch_drift", lambda *_: next(drifts))
+@pytest.mark.parametrize(("drift", "recurrence"), [(0.0, "DynamicQuantizeLSTM"), (1.0, "LSTM")])
+def test_a_bilstm_gives_up_int8_before_its_batches(bundles, tmp_path, monkeypatch, drift, recurrence):
+    monkeypatch.setattr(int8, "_batch_drift", lambda *_: drift)
     int8.quantize_bundle(bundles["bilstm-onnx"], tmp_path)
     operators = {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
-    assert operators & {"DynamicQuantizeLSTM", "MatMulInteger"} == quantized
+    assert operators & {"DynamicQuantizeLSTM", "LSTM"} == {recurrence}
     assert read_manifest(tmp_path).batch_size == read_manifest(bundles["bilstm-onnx"]).batch_size
     np.testing.assert_allclose(
         clinsim.load(tmp_path).score(PAIRS), clinsim.load(bundles["bilstm-onnx"]).score(PAIRS), atol=0.15

@@ -29,7 +29,8 @@ def drop(bundle, pairs):
 
 
 def float_products(bundle):
-    return len(matrix_products(onnx.load(bundle / "model.onnx").graph))
+    """An attention's three projections count as one."""
+    return len({name.partition("#")[0] for name in matrix_products(onnx.load(bundle / "model.onnx").graph)})
 
 
 def test_the_command_tries_both_kinds_and_prints_before_and_after(source, distill, tiny, tmp_path):
