@@ -25,6 +25,7 @@ from export.products import quantize_products, quantize_tables
 # The promise is 1% of the scale on any text. An int8 recurrence is kept only with room to spare on ours.
 _BATCH_DRIFT_LIMIT = 0.004
 _CALIBRATION_PAIRS = 200
+_BATCH_TOKENS = 512  # for a transformer: more leave the cache, so long inputs are faster alone
 
 
 class NothingToQuantizeError(ClinsimError):
@@ -67,13 +68,14 @@ def quantize_bundle(
     manifest = float_manifest(source)
     for name in manifest.checksums.keys() - {MODEL_FILE, REFERENCE_FILE}:
         shutil.copyfile(source / name, folder / name)
-    recurrences = _write_graph(source, folder, calibrated or {}, in_float)
+    recurrences, attends = _write_graph(source, folder, calibrated or {}, in_float)
     draft = open_draft(folder, manifest)
     # ONNX Runtime's int8 LSTM picks one scale for a whole batch. It loses more by giving up batches than int8.
     if recurrences and _batch_drift(draft, manifest) > _BATCH_DRIFT_LIMIT:
         _write_graph(source, folder, calibrated or {}, {*in_float, *recurrences})
         draft = open_draft(folder, manifest)
-    seal(folder, manifest.model_copy(update={"variant": "int8"}), draft)
+    changes = {"variant": "int8", "batch_tokens": _BATCH_TOKENS if attends else None}
+    seal(folder, manifest.model_copy(update=changes), draft)
 
 
 def _centred(source: Path) -> onnx.ModelProto:
@@ -82,8 +84,13 @@ def _centred(source: Path) -> onnx.ModelProto:
     return model
 
 
-def _write_graph(source: Path, folder: Path, calibrated: dict[str, Activation], in_float: Collection[str]) -> list[str]:
-    """Returns the names of the recurrences that it quantized."""
+def _write_graph(
+    source: Path,
+    folder: Path,
+    calibrated: dict[str, Activation],
+    in_float: Collection[str],
+) -> tuple[list[str], bool]:
+    """Returns the names of the recurrences that it quantized, and whether the model has attention."""
     model = _centred(source)
     split_attention(model)
     narrow_last_layer(model)
@@ -92,11 +99,12 @@ def _write_graph(source: Path, folder: Path, calibrated: dict[str, Activation], 
     if not quantize_tables(model) and not products:
         raise NothingToQuantizeError("This model has no large matrix products, so int8 would gain nothing.")
     quantize_products(model, products, calibrated)
+    attends = any(node.op_type.endswith("Attention") for node in model.graph.node)
     if recurrences:
         _quantize_recurrences(model, recurrences, folder / MODEL_FILE)
     else:
         onnx.save(model, folder / MODEL_FILE)
-    return recurrences
+    return recurrences, attends
 
 
 def _batch_drift(alone: Pipeline, manifest: Manifest) -> float:

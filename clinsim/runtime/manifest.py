@@ -57,6 +57,7 @@ class Manifest(BaseModel):
     featurizer: FeaturizerSettings
     cosine: Cosine | None  # set for two towers, whose graph gives sentence vectors
     batch_size: PositiveInt
+    batch_tokens: PositiveInt | None = None  # the most in a batch of several inputs
     origin: Origin
     head: bool = False  # whether the graph gives token states too, and HEAD_FILE compares them
     checksums: dict[str, str] = {}

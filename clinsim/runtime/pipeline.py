@@ -29,6 +29,7 @@ class Pipeline:
     batch_size: int
     pad_to: int | None = None  # the paper's way: every input at full length, in the order given
     pool: ThreadPoolExecutor | None = None
+    batch_tokens: int | None = None  # the most in a batch of several inputs
 
     @property
     def encodes_apart(self) -> bool:
@@ -78,8 +79,11 @@ class Pipeline:
         lengths = [self.pad_to or row.length for row in rows]
         batches: list[list[int]] = []
         for place in sorted(range(len(rows)), key=lengths.__getitem__):
+            room = self.batch_size
+            if self.batch_tokens and room * lengths[place] > self.batch_tokens:
+                room = self.batch_tokens // lengths[place]
             # A much longer row starts a new batch, or its mates would be padded to its length.
-            if batches and len(batches[-1]) < self.batch_size and lengths[place] <= 1.2 * lengths[batches[-1][0]] + 2:
+            if batches and len(batches[-1]) < room and lengths[place] <= 1.2 * lengths[batches[-1][0]] + 2:
                 batches[-1].append(place)
             else:
                 batches.append([place])

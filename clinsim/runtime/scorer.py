@@ -187,4 +187,5 @@ def open_pipeline(folder: Path, manifest: Manifest, threads: int, exact: bool) -
         ) from error
     pool = ThreadPoolExecutor(threads) if threads > 1 else None
     comparison = Comparison(manifest.cosine, head) if manifest.cosine else None
-    return Pipeline(featurizer, run, comparison, batch_size=1 if exact else manifest.batch_size, pool=pool)
+    batch_size = 1 if exact else manifest.batch_size
+    return Pipeline(featurizer, run, comparison, batch_size, pool=pool, batch_tokens=manifest.batch_tokens)

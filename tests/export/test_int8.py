@@ -92,9 +92,16 @@ def test_a_transformer_is_batched_and_its_batch_mates_move_no_score(floats, tmp_
     assert pipeline.batch_size == read_manifest(floats / name).batch_size > 1
     # The median, since on some CPUs a float sum's order depends on the padding, and can tip a rare rounding.
     for pad_to in (None, pipeline.featurizer.settings.max_length):
-        moved = np.abs(dataclasses.replace(pipeline, pad_to=pad_to).score(pairs).scores - alone)
+        moved = np.abs(dataclasses.replace(pipeline, pad_to=pad_to, batch_tokens=None).score(pairs).scores - alone)
         assert np.median(moved) < 1e-5 and moved.max() < 0.1 * alone.std()
     assert error(bundle, floats / name) < 0.15
+
+
+def test_long_inputs_go_in_smaller_batches(floats, tmp_path):
+    pipeline, sizes = clinsim.load(quantized(floats / "reranker", tmp_path / "int8"))._pipeline, []
+    watched = dataclasses.replace(pipeline, run=lambda x: sizes.append(len(x["input_ids"])) or pipeline.run(x))
+    watched.score([("pain", "pain " * words) for words in [5] * 8 + [200] * 4 + [400] * 2])
+    assert sizes == [8, 2, 2, 1, 1]
 
 
 def test_the_float_rewrites_keep_the_scores_and_the_last_layer_reads_one_position(floats):
