@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +43,7 @@ class CrossEncoder(Network):
         self.head = nn.Sequential(nn.Dropout(config["dropout"]), *hidden, output)
 
     @classmethod
-    def around(cls, encoder: Any, dense: Sequence[int], dropout: float) -> "CrossEncoder":
+    def around(cls, encoder: Any, dense: Sequence[int], dropout: float) -> Self:
         return cls({"config": config_values(encoder.config), "dense": list(dense), "dropout": dropout}, encoder)
 
     def forward(self, **feeds: Tensor) -> Tensor:

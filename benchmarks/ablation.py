@@ -54,7 +54,7 @@ def planned(
     for name, variant in variants(config, student, also_teacher).items():
         inputs = check_study(variant).downloaded()
         plan = plan_study(variant, inputs)
-        if plan.unfitted:
+        if plan.first:
             raise SystemExit(f"Give {student} a shape in the config's settings, so that every row has the same one.")
         series = {one.name: one for one in plan.series}
         rows[name], control = series[student], series[f"{student}-control"]

@@ -36,6 +36,9 @@ class Metrics(Record):
     r2: float | None
     mse: float
     auc: float | None = None  # only for labels of two values
+    # Only where pairs are grouped by query: means over the queries.
+    query_spearman: float | None = None
+    top_hit: float | None = None  # the share whose best candidate is the reference's best
 
 
 class Change(Record):
@@ -261,11 +264,16 @@ class Results(Record):
     best_fitting: str | None
     verdict: Verdict | None = None  # the grounds for those two
     core_shared: bool = False  # while reranking was timed, so that `fits` and the counts may be too low
+    task: Literal["labelled", "agreement"] = "labelled"  # for agreement, the first teacher's scores stand for gold
     criterion: str = "pearson"  # the field of `dev` that chooses
     points: list[Point]
     comparisons: list[Comparison] = []
     failures: list[Failure] = []
     notes: list[str] = []
+
+    @property
+    def has_labels(self) -> bool:
+        return self.task == "labelled"
 
     def point(self, point_id: str) -> Point:
         for point in self.points:

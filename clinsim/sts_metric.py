@@ -13,6 +13,8 @@ from clinsim.evaluation.significance import rank_sum_p, summarize_metrics
 
 __all__ = ["StsMetric"]
 
+_FIGURES = {"pearson", "spearman", "r2", "mse", "auc"}
+
 Scores = Sequence[float] | Sequence[Sequence[float]]
 
 
@@ -39,7 +41,7 @@ class StsMetric(evaluate.Metric):
         self, predictions: Scores, references: Sequence[float], against: Scores | None = None
     ) -> dict[str, Any]:
         runs = [measure(references, row) for row in _by_seed(predictions, len(references))]
-        figures, summaries = mean_metrics(runs).model_dump(), summarize_metrics(runs)
+        figures, summaries = mean_metrics(runs).model_dump(include=_FIGURES), summarize_metrics(runs)
         if len(runs) > 1:
             for name, summary in summaries.items():
                 figures |= {f"{name}_sd": summary.sd, f"{name}_max": summary.max}

@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from baselines.checkpoints.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
 from clinsim.data import ReadOptions, Scale, parse_scale
@@ -73,11 +82,13 @@ class StudyConfig(BaseModel):
 
     format: int = CONFIG_FORMAT
     teacher: Names = ("clinicalbert",)
+    trained_teacher: Names = ()  # with one, neither `teacher` nor `data` has its default
+    teacher_pairs: NonNegativeInt | None = None
     student: Names | None = None  # None is every student, if there is a teacher
     baseline: Names = ()
     peer: Names = ()
     peer_python: Path | None = None  # of the environment that holds the peers
-    data: NameOrPath = "sample"
+    data: NameOrPath | None = "sample"
     also_test: Names = ()
     text: Names = ()
     effort: Effort = "standard"
@@ -105,6 +116,8 @@ class StudyConfig(BaseModel):
     def __init__(self, /, **values: Any) -> None:
         if isinstance(values.get("format"), int) and values["format"] > CONFIG_FORMAT:
             raise ClinsimError(f"The config has format {values['format']}. Upgrade to a newer clinsim to run it.")
+        if _listed(values.get("trained_teacher")):
+            values = {"teacher": (), "data": None} | values
         try:
             super().__init__(**values)
             faults = []
@@ -137,14 +150,21 @@ def students_of(config: StudyConfig) -> dict[str, NamedStudent]:
     families = config.student
     if families is None or "all" in families:
         usual = tuple(name for name, one in STUDENTS.items() if families or config.effort in one.usual_at)
-        families = usual if config.teacher else ()
+        families = usual if own_teachers(config) else ()
     named = {name: NamedStudent(student=name) for name in families} | config.named_students
-    return {name: one.model_copy(update={"teacher": one.teacher or config.teacher}) for name, one in named.items()}
+    return {
+        name: one.model_copy(update={"teacher": one.teacher or own_teachers(config)}) for name, one in named.items()
+    }
+
+
+def own_teachers(config: StudyConfig) -> tuple[str, ...]:
+    """Those of every student that names none. A trained one leads, since it is the model to be compressed."""
+    return (*config.trained_teacher, *config.teacher)
 
 
 def teachers_of(config: StudyConfig) -> tuple[str, ...]:
     named = (name for student in config.named_students.values() for name in student.teacher)
-    return tuple(dict.fromkeys([*config.teacher, *named]))
+    return tuple(dict.fromkeys([*own_teachers(config), *named]))
 
 
 def peers_of(config: StudyConfig) -> tuple[str, ...]:
@@ -203,10 +223,18 @@ def _faults(config: StudyConfig) -> Iterator[str]:
         yield "The ensemble needs at least two other models. Add --baseline NAME, or use --baseline all."
     if config.ray and config.device not in ("auto", "cpu", "cuda"):
         yield f"Ray chooses each step's GPU, so --device {config.device} cannot be kept. Use auto, cpu or cuda."
-    if not config.teacher and (config.student or not all(one.teacher for one in students_of(config).values())):
+    if not own_teachers(config) and (config.student or not all(one.teacher for one in students_of(config).values())):
         yield "Students need a teacher. Add --teacher, or use --student none."
     if not (teachers_of(config) or config.baseline or config.peer):
         yield "The study has no models. Add --teacher or --baseline."
+    for name in set(config.teacher) & set(config.trained_teacher):
+        yield f"{name} is both a --teacher, to be fine-tuned, and a --trained-teacher, to teach as it is. Keep one."
+    if config.data is None and not (config.trained_teacher and config.text):
+        yield "The study has nothing to learn from. Add --data with labelled pairs, or --trained-teacher and --text."
+    elif config.data is None and (
+        set(teachers_of(config)) - set(config.trained_teacher) or config.baseline or config.peer
+    ):
+        yield "--teacher, --baseline and --peer train on labelled pairs. Add --data, or leave them out."
     if config.scale and config.scale[0] >= config.scale[1]:
         yield "scale must go from low to high, such as 0-5."
 

@@ -12,6 +12,7 @@ from baselines.forest import Forest, fit_forest
 from baselines.transformer import CrossEncoder, TransformerTowers, fit_cross_encoder, fit_towers
 from clinsim.family import Fitting, Trained
 from clinsim.training.model import DESCRIPTION_FILE, TorchModel
+from distill import trained_teachers
 from distill.students import assistant, bilstm, static, tinybert, tower
 from distill.students.family import Family, Student, transformer_flops
 from distill.teaching.lessons import Lessons
@@ -46,6 +47,8 @@ _OTHERS = (
         "cross-encoder", _untaught(fit_cross_encoder), (CrossEncoder,), transformer_flops, False, published=(128, 32)
     ),
     Family("towers", _untaught(fit_towers), (TransformerTowers,), transformer_flops, two_towers=True),
+    trained_teachers.CROSS_ENCODER,
+    trained_teachers.TOWERS,
     assistant.FAMILY,
     Family("cnn", _untaught(fit_cnn), (Cnn,), _cnn_flops, two_towers=False, published=(170, 64)),
     Family(

@@ -10,7 +10,9 @@ from clinsim.timing.settings import TimingSettings
 from distill.families import STUDENTS
 from distill.students.assistant import AssistantSettings
 from distill.students.family import Effort
-from distill.transfer.settings import SubstitutionSettings, TransferSettings
+from distill.study.steps.ladder import Int8Settings
+from distill.tasks.settings import AgreementSettings
+from distill.transfer.settings import MiningSettings, SubstitutionSettings, TransferSettings
 
 TEACHERS = (*PAPER_BERTS, "minilm")
 BASELINES = ("cnn", "biosentvec", *PAPER_BERTS, "forest", "ensemble")
@@ -26,6 +28,9 @@ _STANDARD: dict[str, Settings] = {
     "assistant": AssistantSettings(),
     "transfer": TransferSettings(),
     "substitution": SubstitutionSettings(),
+    "mining": MiningSettings(),
+    "agreement": AgreementSettings(),
+    "int8": Int8Settings(),
     "timing": TimingSettings(),
 }
 
@@ -41,10 +46,12 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
             "edits_per_sentence": 4,
             "max_edits": 40_000,
             "pairs_per_gold": 2,
-            "max_pairs": 4000,
+            "max_pairs": 2000,
             "max_contrasts": 5000,
         },
         "substitution": {"copies": 0},
+        "mining": {"pairs_per_sentence": 3, "max_pairs": 12_000},
+        "agreement": {"queries": 120, "training_pairs": 3000},
         "timing": {"rounds": 3, "round_seconds": 0.3, "fewest_pairs": 24, "every_bundle": False},
     },
     "standard": {},
@@ -59,9 +66,10 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
             "max_edits": 300_000,
             "max_text": 300_000,
             "pairs_per_gold": 20,
-            "max_pairs": 60_000,
+            "max_pairs": 20_000,
             "max_contrasts": 100_000,
         },
+        "mining": {"pairs_per_sentence": 40, "max_pairs": 200_000},
         "substitution": {"copies": 12, "max_sentences": 300_000},
         "timing": {"rounds": 10, "round_seconds": 2.0},
     },

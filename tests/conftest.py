@@ -29,6 +29,8 @@ TINY_SETTINGS = {
     "static": {"token_width": 24, "control": _CONTROL, "teaching": _TEACHING},
     "assistant": {"teaching": {"scores": _FAST}},
     "transfer": {"edits_per_sentence": 1, "pairs_per_gold": 1},
+    "mining": {"max_pairs": 60, "shard": 30},
+    "agreement": {"queries": 12, "candidates": 4, "training_pairs": 80},
     "substitution": {"copies": 0.5},
     "timing": {"rounds": 1, "round_seconds": 0.01, "fewest_pairs": 8},
 }

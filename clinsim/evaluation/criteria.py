@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinsim.data.pairs import Pairs
-from clinsim.evaluation.metrics import pearson, pearson_difference
+from clinsim.evaluation.metrics import mean_interval, pearson, pearson_difference, query_spearmans
 from clinsim.results import Interval
 
 
@@ -25,4 +25,21 @@ PEARSON = Criterion(
     lambda gold, first, second: pearson_difference(gold.scores or (), first[None], second[None], gold.groups)[1],
 )
 
-CRITERIA = {one.name: one for one in (PEARSON,)}
+
+def _by_query(gold: Pairs, scores: np.ndarray) -> np.ndarray:
+    return query_spearmans(gold.scores or (), scores, gold.groups or ())
+
+
+def _mean_spearman(gold: Pairs, scores: np.ndarray) -> float | None:
+    each = _by_query(gold, scores)
+    return float(each.mean()) if len(each) and PEARSON.quality(gold, scores) is not None else None
+
+
+QUERY_SPEARMAN = Criterion(
+    "query_spearman",
+    "Spearman within a query",
+    _mean_spearman,
+    lambda gold, first, second: mean_interval(_by_query(gold, first) - _by_query(gold, second)),
+)
+
+CRITERIA = {one.name: one for one in (PEARSON, QUERY_SPEARMAN)}

@@ -30,6 +30,31 @@ def measure(gold: ArrayLike, predicted: ArrayLike) -> Metrics:
     )
 
 
+def query_rows(queries: Sequence[str]) -> list[np.ndarray]:
+    """The rows of each query."""
+    _, places, counts = np.unique(queries, return_inverse=True, return_counts=True)
+    return np.split(np.argsort(places, kind="stable"), np.cumsum(counts)[:-1])
+
+
+def query_spearmans(gold: ArrayLike, predicted: ArrayLike, queries: Sequence[str]) -> np.ndarray:
+    """Spearman within each query that the reference does not tie throughout. A model that does so gets 0."""
+    truth, scores = np.asarray(gold), np.asarray(predicted)
+    ranked = [rows for rows in query_rows(queries) if np.ptp(truth[rows])]
+    return np.array([pearson(_ranks(truth[rows]), _ranks(scores[rows])) or 0.0 for rows in ranked])
+
+
+def top_hit_share(gold: ArrayLike, predicted: ArrayLike, queries: Sequence[str]) -> float:
+    """How often the best candidate is the reference's best. A tie for first place shares the credit."""
+    truth, scores = np.asarray(gold), np.asarray(predicted)
+    firsts = ((truth[rows], scores[rows] == scores[rows].max()) for rows in query_rows(queries))
+    return float(np.mean([(own[first] == own.max()).mean() for own, first in firsts]))
+
+
+def mean_interval(values: np.ndarray) -> Interval:
+    """Of the mean of one figure for each query. Given differences, it is a paired interval."""
+    return _interval(np.random.default_rng(0).choice(values, (_RESAMPLES, len(values))).mean(axis=1).tolist())
+
+
 def mean_metrics(runs: Sequence[Metrics]) -> Metrics:
     columns = {name: [getattr(run, name) for run in runs] for name in Metrics.model_fields}
     return Metrics.model_validate({name: None if None in seen else np.mean(seen) for name, seen in columns.items()})

@@ -33,6 +33,12 @@ def load_probes(seen: Collection[str] = ()) -> tuple[Probe, ...]:
     return tuple(probe for probe in probes if not any(key in seen for key in probe.keys))
 
 
+def built_in_keys() -> frozenset[str]:
+    """The keys of every sentence of the built-in probes, which no transfer set may hold."""
+    lines = (line for file in _FILE.parent.glob("probes*.tsv") for line in file.read_text("utf-8").splitlines()[1:])
+    return frozenset(sentence_key(sentence) for line in lines for sentence in line.split("\t")[-3:])
+
+
 def probe_pairs(probes: Sequence[Probe]) -> tuple[Pair, ...]:
     """Three for each probe: the pair that means the same, the changed pair, and the first one swapped."""
     return tuple(

@@ -15,9 +15,11 @@ from clinsim.report.formatting import (
     difference_range,
     milliseconds,
     one_line,
+    percent,
     score,
 )
 from clinsim.report.ladders import find, student_of, teacher_of
+from clinsim.report.wording import wording
 from clinsim.results import Margin, Point, Results
 from clinsim.rungs import FAIR_RUNG
 
@@ -50,8 +52,13 @@ def recommendation(results: Results) -> str:
 def advise(results: Results) -> Advice:
     budget = milliseconds(results.budget_ms)
     if chosen := find(results, results.recommended):
-        facts = [f"has a test Pearson of {_accuracy(chosen)}", f"{_reach(chosen)} in {budget}"]
+        facts = [f"has a test {wording(results).pearson} of {_accuracy(chosen)}", f"{_reach(chosen)} in {budget}"]
         facts[-1] += f" ({count(results.candidates)} required)"
+        if (tested := chosen.bundle_test).query_spearman is not None and tested.top_hit is not None:
+            facts[0] += (
+                f" (Spearman within a query {score(tested.query_spearman)}; "
+                f"the same top hit in {percent(tested.top_hit)})"
+            )
         if speed := _speed_against_teacher(results, chosen):
             facts.append(speed)
         grounds = f"this model, {one_line(chosen.label)}, {', '.join(facts[:-1])} and {facts[-1]}."
@@ -63,7 +70,7 @@ def advise(results: Results) -> Advice:
     grounds = (
         f"no bundle reranks {counted(results.candidates, 'candidate')} in {budget}{spare}; the nearest is "
         f"{one_line(nearest.id)}, {one_line(nearest.label)}, which {_reach(nearest)} "
-        f"with a test Pearson of {_accuracy(nearest)}."
+        f"with a test {wording(results).pearson} of {_accuracy(nearest)}."
     )
     return Advice("Nothing fits", grounds, nearest, fits=False)
 

@@ -12,6 +12,7 @@ from typing import Literal
 from clinsim.report.advice import MODEL_LABELLED, Advice, advise
 from clinsim.report.formatting import amount, count, counted, milliseconds, one_line, score
 from clinsim.report.ladders import full_label, ladders, student_of
+from clinsim.report.wording import wording
 from clinsim.results import Point, Results
 from clinsim.rungs import RUNGS
 
@@ -138,12 +139,12 @@ def plan_chart(results: Results) -> Chart:
     callout = _callout(results, advice, chosen, axes) if chosen else None
     budget = milliseconds(results.budget_ms)
     return Chart(
-        title=f"Accuracy against speed in {budget}",
+        title=f"{wording(results).quality} against speed in {budget}",
         subtitle=one_line(f"Data: {results.data.name}. Timed on one core of {results.machine.cpu}."),
         notice=MODEL_LABELLED if results.data.model_labelled else None,
         caption=_caption(results, callout, len(marks)),
         x_title=f"Pairs scored in {budget} on one core (log scale; right is faster)",
-        y_title="Test Pearson",
+        y_title=f"Test {wording(results).pearson}",
         axes=axes,
         series=_series(results, marks, axes),
         shapes={

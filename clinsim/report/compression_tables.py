@@ -7,6 +7,7 @@ from clinsim.report import formatting as fmt
 from clinsim.report import paper_tables, side_tables
 from clinsim.report.ladders import each_point, find
 from clinsim.report.table import PAIRED_VARIANT, VARIANT, Column, Table, tabulate
+from clinsim.report.wording import wording
 from clinsim.results import Band, Change, Miss, Point, Results
 
 Step = tuple[Point, Change]
@@ -45,6 +46,9 @@ def _overview(results: Results) -> Table:
         Column("Test\nPearson", lambda point: point.test.pearson, fmt.score),
         Column("Bundle's\nown", lambda point: point.bundle_test.pearson if seeded else None, fmt.score, optional=True),
         Column("95% interval", _test_interval, fmt.score_range, "range"),
+        Column("Dev Spearman\nin a query", lambda point: point.dev.query_spearman, fmt.score, optional=True),
+        Column("Test Spearman\nin a query", lambda point: point.test.query_spearman, fmt.score, optional=True),
+        Column("Same\ntop hit", lambda point: point.test.top_hit, fmt.percent, optional=True),
         Column(f"Pairs in\n{budget}", lambda point: point.pairs_in_budget, fmt.amount),
         Column("Candidates\nreranked", lambda point: point.rerank_in_budget, fmt.count),
         Column("Size\n(MB)", lambda point: point.size_mb, fmt.amount),
@@ -53,9 +57,11 @@ def _overview(results: Results) -> Table:
     spare = ", with a tenth to spare" * any(point.fits is not None for point in results.points)
     caption = (
         f"A bundle fits when it reranks {fmt.counted(results.candidates, 'candidate')} in {budget}{spare}. "
-        "The frontier holds the points that no other beats on both dev Pearson and speed. A dash marks what was "
+        "The frontier holds the points that no other beats on both dev and speed. A dash marks what was "
         "not measured, or the correlation of constant scores."
     )
+    if not results.has_labels:
+        caption += " Every correlation is with the teacher's scores."
     if seeded:
         caption += (
             " Dev and test Pearson and the interval are for the mean over seeds; the bundle's own is the test Pearson "
@@ -129,7 +135,8 @@ def _bands(results: Results) -> Table:
         *(column(index, band) for index, band in enumerate(bands)),
         Column[Point]("All pairs", lambda point: point.test.mse, fmt.score),
     ]
-    caption = "Mean squared error on the test pairs in each fifth of the gold scale. Lower is better."
+    scale = wording(results).reference
+    caption = f"Mean squared error on the test pairs in each fifth of the {scale} scale. Lower is better."
     return Table("bands", "Error by similarity band", caption, *tabulate(columns, sources))
 
 
@@ -161,7 +168,7 @@ def _worst_pairs(results: Results) -> Table:
         PAIRED_VARIANT,
         Column("Similarity", lambda worst: worst[1].similarity, kind="word"),
         Column("Test row", lambda worst: worst[1].row, str),
-        Column("Gold", lambda worst: worst[1].gold, "{:.2f}".format),
+        Column(wording(results).reference.capitalize(), lambda worst: worst[1].gold, "{:.2f}".format),
         Column("Predicted", lambda worst: worst[1].predicted, "{:.2f}".format),
         Column("Sentence 1", partial(sentence, 0), kind="prose", optional=True),
         Column("Sentence 2", partial(sentence, 1), kind="prose", optional=True),

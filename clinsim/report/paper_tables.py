@@ -6,6 +6,7 @@ from functools import partial
 from clinsim.report import formatting as fmt
 from clinsim.report.ladders import each_point, full_label, ladders
 from clinsim.report.table import PAIRED_VARIANT, VARIANT, Column, Table, Value, tabulate
+from clinsim.report.wording import wording
 from clinsim.results import Comparison, Point, Results, Standing
 
 Ranked = tuple[Point, Standing]
@@ -92,8 +93,9 @@ def accuracy(results: Results) -> Table:
             Column(f"{title}\nSD", partial(spread, metric, "sd"), fmt.precise, optional=True),
             Column(f"{title}\nmax", partial(spread, metric, "max"), fmt.score, optional=True),
         ]
+    quality = wording(results).quality
     caption = "As Table 3 of Chen et al. 2021: on the whole test split, as means over seeds."
-    return Table("accuracy", "Accuracy in detail", caption, *tabulate(columns, each_point(results)), folded=True)
+    return Table(quality.lower(), f"{quality} in detail", caption, *tabulate(columns, each_point(results)), folded=True)
 
 
 def beside_published(results: Results) -> Table:

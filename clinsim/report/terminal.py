@@ -56,7 +56,12 @@ def _table(results: Results, advised: Point | None, printable: Callable[[str], s
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("Model", overflow="fold")
     table.add_column("Variant", no_wrap=True)
-    for header in ("Test\nPearson", f"Pairs in\n{budget}", f"Reranks in\n{budget}", "MB"):
+    for header in (
+        "Test\nPearson" if results.has_labels else "Pearson to\nteacher",
+        f"Pairs in\n{budget}",
+        f"Reranks in\n{budget}",
+        "MB",
+    ):
         table.add_column(header, justify="right", no_wrap=True)
     compared = (advised, teacher_of(results, advised)) if advised else ()
     for ladder in ladders(results):

@@ -42,6 +42,12 @@ class Network(nn.Module):
         """Parameters that start from nothing and so want a higher learning rate than the pretrained ones."""
         return []
 
+    def heed_order(self) -> None:
+        """Lets a pair's score depend on which sentence comes first, in a network that is built to be symmetric."""
+        for name, buffer in self.named_buffers():
+            if name.rpartition(".")[2] == "ordered":
+                buffer.fill_(1)
+
     def graph(self) -> Graph:
         return Graph(batch_size=32)
 

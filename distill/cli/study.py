@@ -34,6 +34,13 @@ def study(
         list[str] | None,
         _option("clinicalbert, biobert, bluebert, minilm, a hub id, a folder, or none.", "NAME", "clinicalbert"),
     ] = None,
+    trained_teacher: Annotated[
+        list[str] | None,
+        _option("A cross-encoder, sentence encoder or bundle that teaches as it is. It needs no labels.", "HUB_ID|DIR"),
+    ] = None,
+    teacher_pairs: Annotated[
+        int | None, _option("Further pairs for a cross-encoder to score.", "N", "by effort and data")
+    ] = None,
     student: Annotated[
         list[str] | None,
         _option("bilstm, tinybert, tower, static, all or none.", "NAME", "all; at quick effort, the first two"),
@@ -56,7 +63,10 @@ def study(
     budget_ms: Annotated[float | None, _option("The time allowed for reranking.", "MS", "300")] = None,
     candidates: Annotated[int | None, _option("Candidates to rerank within the budget.", "N", "100")] = None,
     text: Annotated[
-        list[str] | None, _option("Unlabelled sentences, one a line, for the students.", "FILE|DIR")
+        list[str] | None,
+        _option(
+            "Unlabelled sentences, one a line: for the students, and with no --data for dev and test too.", "FILE|DIR"
+        ),
     ] = None,
     controls: Annotated[
         bool | None, _option("Train each student's twin that has no teacher.", None, "controls")

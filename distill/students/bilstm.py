@@ -1,6 +1,7 @@
 """A siamese one-layer BiLSTM, after Tang et al. (2019).
 
-Its score is a cosine, not Tang's dense head, so that it can match a teacher's sentence vectors and be indexed.
+In place of Tang's dense head it has a cosine, so that it can match a teacher's sentence vectors and be indexed, and a
+head that aligns the two sentences' tokens.
 """
 
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from baselines.token_table import read_token_table
 from clinsim.family import Fitting
+from clinsim.training.head import AlignmentHead
 from clinsim.training.model import TorchModel, Towers
 from clinsim.training.schedule import Schedule
 from distill.students.family import Family, Student
@@ -29,11 +31,12 @@ class BiLstmSettings(StudentSettings):
     token_width: PositiveInt = 384
     input_width: PositiveInt = 256  # the recurrence reads this many of a token's numbers; pooling reads them all
     hidden: PositiveInt = 192  # in each direction
+    head: bool = True  # else its score is the cosine alone
     dropout: float = Field(0.0, ge=0, lt=1)
     control: Schedule = Schedule(epochs=6, learning_rate=1e-3, batch_size=64, min_steps=200, patience=2)
     teaching: Teaching = Teaching(
         imitation=Schedule(epochs=3, learning_rate=3e-3, batch_size=256),
-        scores=Schedule(epochs=1, learning_rate=2e-3, batch_size=128, min_steps=200),
+        scores=Schedule(epochs=2, learning_rate=2e-3, batch_size=128, min_steps=200),
         gold_repeats=3,
         mined_share=0.085,
         vector_weight=0.3,
@@ -60,8 +63,19 @@ class BiLstm(Towers):
         self.backward = nn.LSTM(self.input_width, hidden, batch_first=True)
         self.attention = nn.Linear(width + 2 * hidden, 1)
         self.output = nn.Linear(width + 2 * hidden, config["vector_width"])
+        self.head = AlignmentHead(self.input_width + 2 * hidden) if config.get("head") else None
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self._read(input_ids, attention_mask)[0]
+
+    def encode(self, **feeds: Tensor) -> tuple[Tensor, ...]:
+        vectors, parts, weights = self._read(**feeds)
+        if self.head is None:
+            return (vectors,)
+        return vectors, self.head.token_states(torch.cat(parts, dim=-1), weights, feeds["attention_mask"][..., None])
+
+    def _read(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
+        """Vectors [batch, width]; what the recurrence read and wrote; and the pooling weights [batch, tokens, 1]."""
         tokens = self.dropout(self.tokens(input_ids))
         read = tokens[..., : self.input_width]  # the strongest principal axes
         batch, length, width = read.shape
@@ -74,7 +88,8 @@ class BiLstm(Towers):
         # The token vectors are pooled too, so that a word never seen in training keeps its pretrained meaning.
         states = torch.cat([tokens, onward, backward], dim=-1)
         weights = self.attention(states).masked_fill(attention_mask[..., None] == 0, -1e4).softmax(dim=1)
-        return nn.functional.normalize(self.output((weights.transpose(1, 2) @ states)[:, 0]), dim=-1)
+        vectors = nn.functional.normalize(self.output((weights.transpose(1, 2) @ states)[:, 0]), dim=-1)
+        return vectors, [read, onward, backward], weights
 
 
 def untrained_bilstm(settings: BiLstmSettings, fitting: Fitting) -> TorchModel:
@@ -85,7 +100,7 @@ def untrained_bilstm(settings: BiLstmSettings, fitting: Fitting) -> TorchModel:
     torch.manual_seed(fitting.seed)
     shape = {"vocabulary": len(table.vectors), "token_width": width, "vector_width": table.axes.shape[1]}
     recurrence = {"input_width": min(settings.input_width, width), "hidden": settings.hidden}
-    network = BiLstm(shape | recurrence | {"dropout": settings.dropout})
+    network = BiLstm(shape | recurrence | {"dropout": settings.dropout, "head": settings.head})
     with torch.no_grad():
         network.tokens.weight.copy_(torch.from_numpy(table.vectors[:, :width]))
         network.attention.weight.zero_()
@@ -111,6 +126,7 @@ STUDENT = Student(
         (BiLstm,),
         _token_flops,
         two_towers=True,
+        version=2,
         needs=("table",),
         learns=("vectors", "substituted words"),
         untrained=untrained_bilstm,
@@ -128,7 +144,7 @@ STUDENT = Student(
                 "vector_weight": 0.1,
             },
         },
-        "full": {"control": {"epochs": 10}, "teaching": {"imitation": {"epochs": 8}, "scores": {"epochs": 2}}},
+        "full": {"control": {"epochs": 10}, "teaching": {"imitation": {"epochs": 8}}},
     },
     usual_at=("quick", "standard", "full"),
 )

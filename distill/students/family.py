@@ -13,6 +13,15 @@ Effort = Literal["quick", "standard", "full"]
 
 
 @dataclass(frozen=True)
+class Fallback:
+    """Where a cross-encoder student starts when its checkpoint cannot be had: from weights that compare sentences."""
+
+    fits: Callable[[Mapping[str, Any]], bool]  # whether a trained teacher with this config can lend its own layers
+    stand_in: str  # if not, this hub id
+    title: str
+
+
+@dataclass(frozen=True)
 class Family:
     name: str  # part of its models' keys
     fit: Callable[[Any, Fitting, Lessons], Trained]
@@ -23,8 +32,9 @@ class Family:
     version: int = 1  # raised when the same settings would train another model
     # What it starts from: a named checkpoint, and of that its layers, its token table or both.
     starts_from: str = "minilm"
+    fallback: Fallback | None = None
     needs: tuple[Literal["layers", "table"], ...] = ("layers",)
-    # What it learns beside scores. Vectors come from an assistant where no teacher has any, unless it matches layers.
+    # What it learns beside scores. Vectors come from an assistant where no teacher has any.
     learns: tuple[Literal["vectors", "substituted words", "layers"], ...] = ()
     untrained: Callable[[Any, Fitting], Trained] | None = None  # for timing its shapes before one is trained
     published: tuple[int | None, int] | None = None  # Table 1's length and batch size, for the paper's models

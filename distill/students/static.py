@@ -11,6 +11,7 @@ from baselines.token_table import read_token_table
 from clinsim.family import Fitting, Graph
 from clinsim.runtime.token_pairs import TokenPairFeaturizer
 from clinsim.runtime.tokens import TokenFeaturizer
+from clinsim.training.head import both_sides
 from clinsim.training.loop import train
 from clinsim.training.model import Network, TorchModel, Towers
 from clinsim.training.schedule import Schedule
@@ -55,7 +56,10 @@ class Static(Network):
         super().__init__(config)
         self.tokens = nn.Embedding(config["vocabulary"], config["token_width"])
         self.log_weights = nn.Embedding(config["vocabulary"], _CHANNELS)
-        features = 1 + 2 * (3 * _CHANNELS + 1)
+        self.ordered: Tensor
+        if config.get("signed"):  # it can learn which sentence comes first
+            self.register_buffer("ordered", torch.zeros(()))
+        features = 1 + (3 if config.get("signed") else 2) * (3 * _CHANNELS + 1)
         self.head = nn.Sequential(nn.Linear(features, _HEAD_WIDTH), nn.ReLU(), nn.Linear(_HEAD_WIDTH, 1))
 
     def read(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -74,8 +78,12 @@ class Static(Network):
         first = self._unmatched(cosines.amax(dim=2), left_weights)
         second = self._unmatched(cosines.amax(dim=1), right_weights)
         overall = (left_mean * right_mean).sum(dim=-1, keepdim=True)
-        # A sum and a distance, so that the sentences can swap places.
-        return overall + self.head(torch.cat([overall, first + second, (first - second).abs()], dim=-1))
+        sides = (
+            [both_sides(first, second, self.ordered)]
+            if self.config.get("signed")
+            else [first + second, (first - second).abs()]
+        )
+        return overall + self.head(torch.cat([overall, *sides], dim=-1))
 
     @staticmethod
     def _unmatched(best: Tensor, weights: Tensor) -> Tensor:
@@ -122,7 +130,7 @@ def _start(settings: StaticSettings, fitting: Fitting) -> tuple[Static, TokenFea
     vectors = torch.from_numpy(table.vectors[:, : settings.token_width])
     torch.manual_seed(fitting.seed)
     shape = {"vocabulary": vectors.shape[0], "token_width": vectors.shape[1]}
-    network = Static(shape | {"pad_id": featurizer.settings.pad_id, "unit_tokens": False})
+    network = Static(shape | {"pad_id": featurizer.settings.pad_id, "unit_tokens": False, "signed": True})
     with torch.no_grad():
         lengths = vectors.norm(dim=-1, keepdim=True).clamp(min=1e-6)
         network.tokens.weight.copy_(vectors / lengths * vectors.shape[1] ** 0.5 * 0.2)
@@ -160,6 +168,7 @@ STUDENT = Student(
         (Static,),
         _token_flops,
         two_towers=False,
+        version=2,
         needs=("table",),
         learns=("vectors", "substituted words"),
         untrained=untrained_static,

@@ -13,6 +13,7 @@ from baselines.token_table import TokenTable, read_token_table
 from baselines.transformer import TransformerTowers
 from clinsim.errors import ClinsimError
 from clinsim.family import Fitting, Graph
+from clinsim.training.head import AlignmentHead
 from clinsim.training.model import TorchModel
 from clinsim.training.schedule import Schedule
 from distill.students.family import Family, Student
@@ -23,6 +24,7 @@ from distill.teaching.settings import StudentSettings, Teaching
 
 _SENTENCES_WEIGHED = 512
 _BATCH = 32
+_WORDS_ALIGNED = 128  # of a table's row, the strongest axes that the head reads
 
 
 class TowerSettings(StudentSettings):
@@ -35,6 +37,7 @@ class TowerSettings(StudentSettings):
     heads: PositiveInt = 12
     feed_forward: PositiveInt = 768
     token_width: NonNegativeInt = 256  # of the token table that is pooled beside the layers; 0 leaves it out
+    head: bool = True  # else its score is the cosine alone
     dropout: float | None = Field(0.0, ge=0, lt=1)  # None keeps the checkpoint's; a single epoch needs none
     control: Schedule = Schedule(epochs=4, learning_rate=2e-4, new_layer_rate=1e-3, min_steps=100, patience=2)
     teaching: Teaching = Teaching(
@@ -72,9 +75,10 @@ class _PooledWords(nn.Module):
         self.tokens.weight[: len(table.vectors)] = torch.from_numpy(table.vectors[:, :width])
         self.output.weight.copy_(torch.from_numpy(table.axes[:width].T))
 
-    def forward(self, ids: Tensor, states: Tensor, mask: Tensor) -> Tensor:
-        weights = 2 * self.gate(states).sigmoid() * mask
-        return self.output((weights.transpose(1, 2) @ self.tokens(ids))[:, 0])
+    def forward(self, ids: Tensor, states: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The pooled words [batch, state width], and each token's row [batch, tokens, width]."""
+        weights, tokens = 2 * self.gate(states).sigmoid() * mask, self.tokens(ids)
+        return self.output((weights.transpose(1, 2) @ tokens)[:, 0]), tokens
 
 
 class PrunedTowers(TransformerTowers):
@@ -88,16 +92,34 @@ class PrunedTowers(TransformerTowers):
         super().__init__(config, encoder)
         shape, width = encoder.config, config.get("token_width")
         self.words = _PooledWords(shape.vocab_size, width, shape.hidden_size) if width else None
+        if config.get("head"):
+            self.head = AlignmentHead(min(width or 0, _WORDS_ALIGNED) + shape.hidden_size)
+            self.weigh = nn.Linear(shape.hidden_size, 1)  # how much each token counts to the head
 
     def forward(self, **feeds: Tensor) -> Tensor:
-        if self.words is None:
-            return super().forward(**feeds)
+        return self._read(feeds)[0]
+
+    def encode(self, **feeds: Tensor) -> tuple[Tensor, ...]:
+        vectors, parts = self._read(feeds)
+        if self.head is None:
+            return (vectors,)
+        mask = feeds["attention_mask"][..., None]
+        weights = self.weigh(parts[-1]).masked_fill(mask == 0, -1e4).softmax(dim=1)
+        return vectors, self.head.token_states(torch.cat(parts, dim=-1), weights, mask)
+
+    def _read(self, feeds: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """Vectors [batch, width]; and for each token, its row of the table if there is one, and its state."""
         states = self.encoder(**feeds)[0]
         mask = feeds["attention_mask"][..., None].to(states.dtype)
-        return nn.functional.normalize((states * mask).sum(1) + self.words(feeds["input_ids"], states, mask), dim=-1)
+        pooled, parts = (states * mask).sum(1), [states]
+        if self.words:
+            words, tokens = self.words(feeds["input_ids"], states, mask)
+            pooled, parts = pooled + words, [tokens[..., :_WORDS_ALIGNED], states]
+        return nn.functional.normalize(pooled, dim=-1), parts
 
     def new_layers(self) -> list[nn.Parameter]:
-        return list(self.words.tokens.parameters()) if self.words else []
+        new = [*([self.words.tokens] if self.words else []), *([self.head, self.weigh] if self.head else [])]
+        return [parameter for module in new for parameter in module.parameters()]
 
     def graph(self) -> Graph:
         attention = self.encoder.encoder.layer[0].attention.self
@@ -173,7 +195,10 @@ def untrained_tower(settings: TowerSettings, fitting: Fitting) -> TorchModel:
         if isinstance(module, nn.Dropout) and settings.dropout is not None:
             module.p = settings.dropout
     config = {"config": config_values(encoder.config), "first_token": False, "heads": heads, "feed_forward": units}
-    network = PrunedTowers(config | {"token_width": min(settings.token_width, encoder.config.hidden_size)}, encoder)
+    torch.manual_seed(fitting.seed)
+    network = PrunedTowers(
+        config | {"head": settings.head, "token_width": min(settings.token_width, encoder.config.hidden_size)}, encoder
+    )
     if network.words:
         assert fitting.table is not None
         network.words.start_from(read_token_table(fitting.table))
@@ -197,6 +222,7 @@ STUDENT = Student(
         (PrunedTowers,),
         _token_flops,
         two_towers=True,
+        version=2,
         needs=("layers", "table"),
         learns=("vectors", "substituted words"),
         untrained=untrained_tower,

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from clinsim.progress import notice
 from clinsim.store import Store
-from distill.config import StudyConfig
+from distill.config import StudyConfig, teachers_of
 from distill.study.planning.destination import check_out, out_folder
-from distill.study.planning.inputs import Inputs, collecting, gather_inputs
+from distill.study.planning.inputs import Inputs, gather_inputs
+from distill.study.planning.starts import collecting
 from distill.study.running.ray_start import require_ray
 
 
@@ -36,14 +37,20 @@ def check_study(config: StudyConfig, command: Sequence[str] | None = None) -> In
     inputs = gather_inputs(config, command, faults)
     data = inputs.dataset
     rows = ", ".join(f"{len(pairs):,} {name}" for name, pairs in data.splits.items())
-    notice(f"Data: {data.name}, on a scale of {data.scale[0]:g} to {data.scale[1]:g}: {rows} pairs.")
+    scored = f"on a scale of {data.scale[0]:g} to {data.scale[1]:g}" if inputs.task.has_labels else "with no labels"
+    notice(f"Data: {data.name}, {scored}: {rows} pairs.")
     if data.model_labelled:
         notice("These pairs are model-written and model-labelled: they show the method, not real accuracy.")
     for warning in (*data.warnings, *inputs.side_tests.warnings):
         notice(f"Warning: {warning}")
-    for start in inputs.starts.values():
-        if start.stand_in:
-            notice(f"Stand-in: {start.label}")
+    for label in dict.fromkeys(start.label for start in inputs.starts.values() if start.stand_in):
+        notice(f"Stand-in: {label}")
+    for name in teachers_of(config):
+        if name not in config.trained_teacher and inputs.starts[name].checkpoint.has_trained_head:
+            notice(
+                f"Warning: {name} is a trained cross-encoder, and --teacher replaces its head and fine-tunes it. "
+                f"To distil it as it is, use --trained-teacher {name}."
+            )
     return inputs
 
 

@@ -1,6 +1,6 @@
 """TinyBERT's first phase (Jiao et al. 2020): matching the teacher's embeddings, hidden states and attention."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,15 +13,12 @@ from clinsim.runtime.tokens import TokenFeaturizer
 from clinsim.training.loop import Phase
 from clinsim.training.model import TorchModel
 from clinsim.training.schedule import Schedule
-from distill.teaching.lessons import vector_gaps
 from distill.teaching.token_alignment import align, averaging_matrices
 
 _QUERY_NAMES, _KEY_NAMES = ("query", "q_lin", "q"), ("key", "k_lin", "k")  # BERT, DistilBERT, MPNet
 
-# The layer losses are sums over layers and would drown the one output that a two-tower student is judged by.
-_VECTOR_WEIGHT = 40.0
-
 _TEXTS_TO_FIT_PROJECTIONS = 192
+_RELATED_TABLES = 0.95  # cosine
 _RIDGE = 0.01  # of the mean square of a student's state
 
 
@@ -29,6 +26,9 @@ _RIDGE = 0.01  # of the mean square of a student's state
 class Layers:
     states: Sequence[Tensor]  # embeddings, then each layer's output: [batch, tokens, width]
     attention: Sequence[Tensor]  # each layer's scores: [batch, heads, tokens, tokens]; empty if they cannot be read
+
+
+Compared = tuple[Layers, Layers, Tensor, Tensor]  # the student's, the teacher's, and each one's averaging into units
 
 
 def read_layers(encoder: Any, feeds: dict[str, Tensor]) -> Layers:
@@ -62,28 +62,43 @@ def teacher_layers(student_depth: int, teacher_depth: int) -> list[int]:
     return [max(1, layer * teacher_depth // student_depth) for layer in range(1, student_depth + 1)]
 
 
-def layer_loss(student: Layers, teacher: Layers, ours: Tensor, theirs: Tensor, project: nn.ModuleList) -> Tensor:
-    """`ours` and `theirs` average each side's tokens into the same units. Padding counts for nothing."""
-    units = ours.any(dim=-1).sum(dim=-1)
+def layer_loss(
+    student: Layers, teacher: Layers, ours: Tensor, theirs: Tensor, project: nn.ModuleList, related: bool = True
+) -> Tensor:
+    """The gaps in states and in attention, summed over layers. Padding counts for nothing.
+
+    `ours` and `theirs`, [batch, units, tokens], average each side's tokens into the same units. Only a `related`
+    student, cut from its teacher, has heads that answer to the teacher's. Another matches where they look on average.
+    """
+    real = ours.any(dim=-1)  # [batch, units]
+    units = real.sum(dim=-1)
     matched = teacher_layers(len(student.states) - 1, len(teacher.states) - 1)
     total = ours.new_zeros(())
     for own, other, linear in zip(student.states, [0, *matched], project, strict=True):
         gap = linear(ours @ own) - theirs @ teacher.states[other]
-        total = total + gap.square().mean(dim=-1).sum() / units.sum()
+        total = total + gap.float().square().mean(dim=-1).sum() / units.sum()
     for own, other in zip(student.attention, matched, strict=False) if teacher.attention else ():
-        target = teacher.attention[other - 1]
-        if own.shape[1] != target.shape[1]:  # heads can be paired only when there are as many
-            own, target = own.mean(dim=1, keepdim=True), target.mean(dim=1, keepdim=True)
-        gap = _between_units(own, ours) - _between_units(target, theirs)
-        total = total + gap.square().mean(dim=1).sum() / units.square().sum()
+        sides = _between_units(own, ours).float(), _between_units(teacher.attention[other - 1], theirs).float()
+        if related:
+            total = total + (sides[0] - sides[1]).square().mean(dim=1).sum() / units.square().sum()
+        else:
+            looks, wanted = (side.masked_fill(~real[:, None, None], -1e4).softmax(-1).mean(dim=1) for side in sides)
+            total = total + ((looks - wanted).square().sum(dim=-1) * real).sum() / units.sum()
     return total
+
+
+def are_related(student: Any, teacher: Any) -> bool:
+    """Whether two encoders come from one checkpoint, which their token tables show even after fine-tuning."""
+    ours, theirs = (one.get_input_embeddings().weight.detach().flatten() for one in (student, teacher))
+    same_shape = ours.shape == theirs.shape and student.config.num_attention_heads == teacher.config.num_attention_heads
+    return same_shape and bool(nn.functional.cosine_similarity(ours, theirs, dim=0) > _RELATED_TABLES)
 
 
 def _between_units(scores: Tensor, averaging: Tensor) -> Tensor:
     return averaging[:, None] @ scores @ averaging[:, None].transpose(-1, -2)
 
 
-def fitted_projections(batches: Sequence[tuple[Layers, Layers, Tensor, Tensor]]) -> nn.ModuleList:
+def fitted_projections(batches: Sequence[Compared]) -> nn.ModuleList:
     """The least-squares map from each of the student's layers to the teacher's.
 
     From a random map, the first steps would bend the student to fit it, and lose what the student already knew.
@@ -108,9 +123,12 @@ def layer_phase(
     teacher: TorchModel,
     texts: Sequence[str | Pair],
     schedule: Schedule,
-    vectors: Tensor | None,
+    output_loss: Callable[[list[int], Tensor, Tensor], Tensor],
 ) -> Phase:
-    """Matches the student's layers to the teacher's on `texts`. Two towers also match `vectors`: [texts, width]."""
+    """Matches the student's layers to the teacher's on `texts`.
+
+    `output_loss` takes a batch's rows, the student's last states and its mask, and keeps its output on course.
+    """
     own: Any = student.network
     other: Any = teacher.network.eval()
     our_tokens, their_tokens = student.featurizer, teacher.featurizer
@@ -119,7 +137,7 @@ def layer_phase(
         notice("  The teacher's attention scores cannot be read, so only its hidden states are matched.")
     encoded = our_tokens.encode(texts)
 
-    def compared(rows: Sequence[int]) -> tuple[tuple[Layers, Layers, Tensor, Tensor], Tensor]:
+    def compared(rows: Sequence[int]) -> tuple[Compared, Tensor]:
         own.eval()  # the teacher's layers are read without dropout, so the student's are too
         batch = [texts[row] for row in rows]
         feeds = student.tensors([encoded[row] for row in rows]), teacher.tensors(their_tokens.encode(batch))
@@ -134,14 +152,30 @@ def layer_phase(
 
     sample = sorted(range(min(len(texts), _TEXTS_TO_FIT_PROJECTIONS)), key=lambda row: encoded[row].length)
     with torch.no_grad():
-        project = fitted_projections([compared(sample[at : at + 32])[0] for at in range(0, len(sample), 32)])
+        seen = [compared(sample[at : at + 32])[0] for at in range(0, len(sample), 32)]
+        spreads = _spreads(seen)
+        project = fitted_projections([_levelled(batch, spreads) for batch in seen])
+    related = are_related(own.encoder, other.encoder)
 
     def loss(rows: list[int]) -> Tensor:
         sides, mask = compared(rows)
-        total = layer_loss(*sides, project)
-        if vectors is None:
-            return total
-        return total + _VECTOR_WEIGHT * vector_gaps(own.pool(sides[0].states[-1], mask), vectors[rows]).mean()
+        layers = layer_loss(*_levelled(sides, spreads), project, related) / len(project)
+        return layers + output_loss(rows, sides[0].states[-1], mask)
 
-    lengths = [row.length for row in encoded]
-    return Phase("layers", schedule, lengths, loss, project, choose_on_dev=False)
+    return Phase("layers", schedule, [row.length for row in encoded], loss, project)
+
+
+def _spreads(batches: Sequence[Compared]) -> list[Tensor]:
+    """The root mean square of each number of the teacher's states: [width] for each layer."""
+    layers = zip(
+        *([(theirs @ state)[theirs.any(dim=-1)] for state in seen.states] for _, seen, _, theirs in batches),
+        strict=True,
+    )
+    return [torch.cat(parts).square().mean(dim=0).sqrt() + 1e-3 for parts in layers]
+
+
+def _levelled(batch: Compared, spreads: Sequence[Tensor]) -> Compared:
+    """A few of a large teacher's numbers are hundreds of times the rest, and would be all that the student learned."""
+    student, teacher, ours, theirs = batch
+    states = [state / spread for state, spread in zip(teacher.states, spreads, strict=True)]
+    return student, Layers(states, teacher.attention), ours, theirs

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from distill.teaching.settings import Teaching
 from distill.transfer.transfer_set import TransferSet
 
 _SENTENCES_TO_ALIGN = 2048
+_ASYMMETRY = 0.12  # of the scores' spread; a cross-encoder trained on a symmetric task stays below it
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,14 @@ class Lessons:
     scores: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))  # of transfer.pairs, from 0 to 1
     teacher_vectors: TeacherVectors | None = None  # a cross-encoder has none
     load_teacher: Callable[[], TorchModel] | None = None
+    scores_from_vectors: bool = True  # whether the teachers' cosines are their scores; an assistant's are not
+
+    @cached_property
+    def ordered(self) -> bool:
+        """Whether the teachers score a pair differently once its sentences swap places."""
+        scores = dict(zip(self.transfer.pairs, self.scores.tolist(), strict=True))
+        gaps = [abs(score - scores[b, a]) for (a, b), score in scores.items() if a < b and (b, a) in scores]
+        return bool(gaps) and float(np.mean(gaps)) > _ASYMMETRY * float(self.scores.std())
 
     def first_sentences(self, share: float) -> list[str]:
         return self.transfer.sentences[: math.ceil(share * len(self.transfer.sentences))]

@@ -8,13 +8,14 @@ from torch import Tensor
 from clinsim.data import Pair
 from clinsim.family import Fitting
 from clinsim.training.loop import Phase, train
-from clinsim.training.model import TorchModel
+from clinsim.training.model import TorchModel, Towers
 from clinsim.training.scores import EncodedPairs, calibrate, to_unit
 from distill.teaching.lessons import Lessons, target_vectors, vector_gaps, vector_phase
 from distill.teaching.settings import ScoreTeaching, StudentSettings
 from distill.transfer.contrasts import Contrast
 
 _SAME_MEANING = 0.9  # of the scale: the least that a meaning-keeping edit should score
+_COSINE_WEIGHT = 0.25  # an index gets no help from a head, so the cosine must stay a good score by itself
 _CONTRASTS_SORTED_TOGETHER = 4096
 
 
@@ -34,6 +35,8 @@ def score_phase(
     """The phase that learns scores. Two towers are held near `vectors`, those of the transfer sentences."""
     texts, targets, weights, order = _scored_rows(lessons, teaching, fitting)
     model.network.to(fitting.device)
+    if lessons.ordered:
+        model.network.heed_order()
     known = len(lessons.scores)
     calibrate(model, texts[:known] or texts, lessons.scores if known else targets[:, 1])
     pairs = EncodedPairs(model, texts)
@@ -45,7 +48,11 @@ def score_phase(
     def loss(turns: list[int]) -> Tensor:
         rows = order[turns].tolist()
         scores, own = pairs.forward(rows)
-        total = (model.tensor(weights[rows]) * (scores[:, None] - model.tensor(targets[rows])) ** 2).sum(dim=1).mean()
+        wanted, weighed = model.tensor(targets[rows]), model.tensor(weights[rows])  # [rows, teachers and gold]
+        total = (weighed * (scores[:, None] - wanted) ** 2).sum(dim=1).mean()
+        if own is not None and isinstance(model.network, Towers) and model.network.head:
+            cosines = model.network.compare(*([side] for side in own.chunk(2)))
+            total = total + _COSINE_WEIGHT * (weighed * (cosines[:, None] - wanted) ** 2).sum(dim=1).mean()
         if vectors is not None and own is not None:
             at = model.tensor(places[:, rows].ravel())
             total = total + teaching.vector_weight * (vector_gaps(own, vectors[at]) * (at >= 0)).mean()
@@ -64,7 +71,11 @@ def _scored_rows(
     """
     assert fitting.train.scores is not None
     transfer, taught, scores = lessons.transfer, list(lessons.transfer.pairs), lessons.scores
-    if lessons.teacher_vectors and (anchors := lessons.first_sentences(teaching.mined_share)):
+    if (
+        lessons.teacher_vectors
+        and lessons.scores_from_vectors
+        and (anchors := lessons.first_sentences(teaching.mined_share))
+    ):
         near = lessons.teacher_vectors.neighbours
         taught += [(anchor, transfer.sentences[near[at]]) for at, anchor in enumerate(anchors)]
         scores = np.concatenate([scores, lessons.teacher_vectors.scores[: len(anchors)]])

@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
+from distill.transfer.neighbours import log_ranks
+
 _WORD = re.compile(r"[^\W\d_]+")
 _SHORTEST_WORD = 3
 _COMMONEST_KEPT = 40  # these words hold a sentence together
@@ -24,11 +26,7 @@ _BLOCK = 1024
 
 def substitute(sentences: Sequence[str], count: int, tokenizer: Tokenizer, token_vectors: np.ndarray) -> list[str]:
     """At most `count` new sentences. The words that have been seen least are drawn first."""
-    vocabulary = _whole_words(tokenizer)
-    words = list(vocabulary)
-    seen = Counter(word.lower() for sentence in sentences for word in _WORD.findall(sentence))
-    swappable = seen.keys() - dict(seen.most_common(_COMMONEST_KEPT)).keys()
-    near = _neighbours(words, token_vectors[list(vocabulary.values())], swappable)
+    words, seen, near = _near_words(sentences, tokenizer, token_vectors)
     uses, generator = np.array([seen[word] for word in words]), np.random.default_rng(0)
 
     def swapped(found: re.Match[str]) -> str:
@@ -42,6 +40,39 @@ def substitute(sentences: Sequence[str], count: int, tokenizer: Tokenizer, token
     made = dict.fromkeys(_WORD.sub(swapped, sentence) for sentence in islice(cycle(sentences), count))
     originals = set(sentences)
     return [sentence for sentence in made if sentence not in originals]
+
+
+class WordSwapper:
+    """Swaps words in both sentences of a pair, which gives a new pair about as alike as the old one."""
+
+    def __init__(self, sentences: Sequence[str], tokenizer: Tokenizer, token_vectors: np.ndarray) -> None:
+        self._words, _, self._near = _near_words(sentences, tokenizer, token_vectors)
+
+    def swap(self, texts: Sequence[str], chance: float, generator: np.random.Generator) -> list[str]:
+        """Each uncommon word has this chance to become a near one, the same in all of `texts`."""
+        found = dict.fromkeys(word.lower() for text in texts for word in _WORD.findall(text))
+        new = {
+            word: self._words[self._near[word][log_ranks(1, len(self._near[word]), generator)[0]]]
+            for word in found
+            if word in self._near and generator.random() < chance
+        }
+
+        def swapped(match: re.Match[str]) -> str:
+            word = new.get(match[0].lower())
+            return match[0] if word is None else word.capitalize() if match[0].istitle() else word
+
+        return [_WORD.sub(swapped, text) for text in texts]
+
+
+def _near_words(
+    sentences: Sequence[str], tokenizer: Tokenizer, token_vectors: np.ndarray
+) -> tuple[list[str], Counter[str], dict[str, np.ndarray]]:
+    """The vocabulary's whole words, the sentences' word counts, and the neighbours of each uncommon word."""
+    vocabulary = _whole_words(tokenizer)
+    words = list(vocabulary)
+    seen = Counter(word.lower() for sentence in sentences for word in _WORD.findall(sentence))
+    swappable = seen.keys() - dict(seen.most_common(_COMMONEST_KEPT)).keys()
+    return words, seen, _neighbours(words, token_vectors[list(vocabulary.values())], swappable)
 
 
 def _whole_words(tokenizer: Tokenizer) -> dict[str, int]:

@@ -8,10 +8,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 from clinsim.data import Pair, sentence_key
 from distill.transfer.contrasts import Contrast, make_contrasts
+from distill.transfer.neighbours import Neighbours
 from distill.transfer.settings import TransferSettings
 
 _FILE = "transfer.json"
@@ -20,6 +20,7 @@ _SPAN_CHANCE = 0.2
 _SPLICE_CHANCE = 0.2
 _NEIGHBOUR_SHARE, _RANDOM_SHARE = 0.4, 0.1  # of the made pairs; the rest are edits
 _NEIGHBOURS = 5
+_REVERSED_PAIRS = 96  # scored both ways round, to learn whether the teacher is symmetric
 _OWN_SHARE = 0.5  # the least that the training sentences get of edits and made pairs, however much other text there is
 
 
@@ -37,6 +38,10 @@ class TransferSet:
         others = _shuffled([*self.sentences[own:], *more], np.random.default_rng(0))
         return replace(self, sentences=self.sentences[:own] + others)
 
+    @classmethod
+    def of_pairs(cls, pairs: list[Pair]) -> "TransferSet":
+        return cls(list(dict.fromkeys(sentence for pair in pairs for sentence in pair)), pairs, [])
+
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(json.dumps(vars(self)), encoding="utf-8")
 
@@ -53,24 +58,33 @@ def usable(sentences: Iterable[str], held_out: Collection[str]) -> list[str]:
     return [text for text in dict.fromkeys(sentences) if text.strip() and sentence_key(text) not in held_out]
 
 
+def source_sentences(
+    train: Sequence[Pair], text: Sequence[str], held_out: Collection[str], max_text: int
+) -> tuple[list[str], list[str]]:
+    """The training sentences and then some of the text: each once, and each as often as it should be drawn."""
+    own = usable((sentence for pair in train for sentence in pair), held_out)
+    own_set = set(own)
+    others = [line for line in usable(text, held_out) if line not in own_set]
+    extra = _shuffled(others, np.random.default_rng(1))[:max_text]
+    repeats = round(len(extra) * _OWN_SHARE / (1 - _OWN_SHARE) / max(len(own), 1))
+    return own + extra, own * max(repeats, 1) + extra
+
+
 def build_transfer_set(
     train: Sequence[Pair], text: Sequence[str], held_out: Collection[str], settings: TransferSettings
 ) -> TransferSet:
     """Filters before editing, since an edit of a test sentence would leak it, and after, since an edit can make one."""
     generator = np.random.default_rng(0)
+    sources, drawn = source_sentences(train, text, held_out, settings.max_text)
     own = usable((sentence for pair in train for sentence in pair), held_out)
-    own_set = set(own)
-    extra = _shuffled([line for line in usable(text, held_out) if line not in own_set], generator)[: settings.max_text]
-    sources = own + extra
-    repeats = round(len(extra) * _OWN_SHARE / (1 - _OWN_SHARE) / max(len(own), 1))
-    drawn = own * max(repeats, 1) + extra
-    editor = _Editor(drawn, generator)
+    own_set, extra, editor = set(own), sources[len(own) :], Editor(drawn, generator)
     gold_rows = [row for row, pair in enumerate(train) if own_set.issuperset(pair)]
     gold = [train[row] for row in gold_rows]
 
     count = min(round(settings.pairs_per_gold * len(train)), settings.max_pairs)
     made = _neighbour_pairs(sources, [editor.any_sentence() for _ in range(round(_NEIGHBOUR_SHARE * count))], generator)
     made += [(editor.any_sentence(), editor.any_sentence()) for _ in range(round(_RANDOM_SHARE * count))]
+    made += [(second, first) for first, second in made[: min(_REVERSED_PAIRS, count // 8)]]
     made += [editor.edited_pair(gold) for _ in range(count - len(made))]
     allowed, known = set(usable((sentence for pair in made for sentence in pair), held_out)), set(gold)
     made = [pair for pair in dict.fromkeys(made) if allowed.issuperset(pair) and pair not in known]
@@ -79,10 +93,12 @@ def build_transfer_set(
     edits = usable((editor.edit(editor.any_sentence()) for _ in range(edit_count)), held_out)
     others = _shuffled([*extra, *edits, *(sentence for pair in made for sentence in pair)], generator)
     sentences = list(dict.fromkeys(_shuffled(own, generator) + others))
+    return TransferSet(sentences, gold + _shuffled(made, generator), gold_rows)
 
-    contrast_count = min(round(settings.contrasts_per_sentence * len(sources)), settings.max_contrasts)
-    contrasts = [one for one in make_contrasts(sources, contrast_count) if len(usable(one, held_out)) == len(one)]
-    return TransferSet(sentences, gold + _shuffled(made, generator), gold_rows, contrasts)
+
+def build_contrasts(sources: Sequence[str], held_out: Collection[str], count: int) -> list[Contrast]:
+    """Up to `count`. A rule's edit can happen on a held-out sentence, so they are filtered again."""
+    return [one for one in make_contrasts(sources, count) if len(usable(one, held_out)) == len(one)]
 
 
 def _shuffled(items: list, generator: np.random.Generator) -> list:
@@ -91,23 +107,13 @@ def _shuffled(items: list, generator: np.random.Generator) -> list:
 
 def _neighbour_pairs(sentences: list[str], firsts: list[str], generator: np.random.Generator) -> list[Pair]:
     """Sentences that share words. Random pairs would nearly all score zero, and teach little."""
-    reach = min(_NEIGHBOURS, len(sentences) - 1)
-    if not reach:
+    if len(sentences) < 2:
         return []
-    weights = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True, dtype=np.float32).fit_transform(sentences)
-    place = {sentence: at for at, sentence in enumerate(sentences)}
-    anchors, by_word = [place[first] for first in firsts], weights.T.tocsr()
-    pairs = []
-    for start in range(0, len(anchors), 128):
-        chunk = anchors[start : start + 128]
-        overlaps = (weights[chunk] @ by_word).toarray()
-        overlaps[np.arange(len(chunk)), chunk] = -1
-        nearest = np.sort(np.argpartition(-overlaps, reach - 1, axis=1)[:, :reach], axis=1)
-        pairs += [(sentences[at], sentences[generator.choice(near)]) for at, near in zip(chunk, nearest, strict=True)]
-    return pairs
+    nearest = Neighbours(sentences).of(firsts, _NEIGHBOURS)
+    return [(first, sentences[generator.choice(near)]) for first, near in zip(firsts, nearest, strict=True)]
 
 
-class _Editor:
+class Editor:
     """Tang et al.'s edits, with no tagger: a word is swapped for one that follows the same word elsewhere."""
 
     def __init__(self, sentences: list[str], generator: np.random.Generator) -> None:

@@ -69,7 +69,7 @@ def test_no_word_of_the_training_text_reaches_the_bundle(fitted):
 
 def test_int8_is_close_or_does_not_apply(fitted, tmp_path):
     name, _, bundle, dev = fitted
-    if FAMILIES[name].no_int8:
+    if FAMILIES[name].lacks:
         with pytest.raises(NothingToQuantizeError):
             quantize_bundle(bundle, tmp_path)
         return

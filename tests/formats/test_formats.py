@@ -34,7 +34,7 @@ def stored(request, tmp_path, monkeypatch):
 
 
 def test_each_current_format_has_a_sample():
-    assert {BUNDLE_FORMAT, CONFIG_FORMAT, INDEX_FORMAT, RESULTS_FORMAT, STORE_FORMAT} == {1}
+    assert (BUNDLE_FORMAT, {CONFIG_FORMAT, INDEX_FORMAT, RESULTS_FORMAT, STORE_FORMAT}) == (2, {1})
 
 
 def test_bundles_and_trained_models_give_the_scores_that_they_gave(stored):

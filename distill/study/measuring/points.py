@@ -11,7 +11,7 @@ from clinsim.data import Dataset, Pairs
 from clinsim.evaluation.criteria import Criterion
 from clinsim.evaluation.error_analysis import band_errors, worst_pairs
 from clinsim.evaluation.frontier import on_frontier
-from clinsim.evaluation.metrics import mean_metrics, measure, pearson_difference, pearson_interval
+from clinsim.evaluation.metrics import mean_metrics, pearson_difference, pearson_interval
 from clinsim.evaluation.probes import Probe, probe_drops
 from clinsim.evaluation.significance import summarize, summarize_metrics
 from clinsim.evaluation.verdict import Contender, decide
@@ -40,8 +40,8 @@ class Scores:
         """The fields of a `Point` that its scores decide. Row `kept` is the bundle's."""
         data = inputs.dataset
         assert data.dev.scores is not None and data.test.scores is not None
-        dev_runs = [measure(data.dev.scores, row) for row in self.dev]
-        test_runs = [measure(data.test.scores, row) for row in self.test]
+        dev_runs = [inputs.task.metrics(data.dev, row) for row in self.dev]
+        test_runs = [inputs.task.metrics(data.test, row) for row in self.test]
         return {
             "dev": mean_metrics(dev_runs),
             "test": mean_metrics(test_runs),

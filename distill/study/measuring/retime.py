@@ -86,6 +86,11 @@ def retime_run(results: Results, run: Path, dataset: Dataset, out: Path) -> None
 
 def _check(results: Results, run: Path, dataset: Dataset, out: Path) -> dict[str, Path]:
     """The folder of each bundle."""
+    if results.task != "labelled":
+        raise ClinsimError(
+            f"{run} has no labelled pairs to choose again by. Time its bundles here with `distill bench`, or repeat "
+            "the run's command on this machine with a copy of its store."
+        )
     if out.resolve() == run.resolve():
         raise ClinsimError("--out is the run's own folder, whose timings would be lost. Name a new one.")
     check_out(out)

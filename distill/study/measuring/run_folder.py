@@ -12,11 +12,13 @@ import numpy as np
 
 from clinsim.errors import ClinsimError, is_full_disk
 from clinsim.files import flush
+from clinsim.report.wording import wording
 from clinsim.results import Point, Results
 from clinsim.runtime.card import write_card
 from clinsim.runtime.manifest import read_manifest, write_manifest
 from distill.study.measuring.points import Measured
 from distill.study.planning.destination import RUN_MARKER, check_out
+from distill.study.steps.ladder import NOTE_FILE
 
 _DRAFT = ".draft"
 
@@ -36,6 +38,7 @@ def write_run(results: Results, measured: Sequence[Measured], out: Path) -> None
             for one in measured:
                 if one.point.bundle and one.bundle_source:
                     folder = Path(shutil.copytree(one.bundle_source, draft / one.point.bundle))
+                    (folder / NOTE_FILE).unlink(missing_ok=True)
                     if one.origin:
                         write_manifest(read_manifest(folder).model_copy(update={"origin": one.origin}), folder)
                     write_card(folder, read_manifest(folder), _card_figures(one.point, results))
@@ -97,11 +100,14 @@ def read_predictions(results: Results, run: Path) -> dict[str, np.ndarray]:
 
 
 def _card_figures(point: Point, results: Results) -> dict[str, str]:
+    words = wording(results)
     figures = {
-        f"Pearson on {split} ({results.data.rows[split]:,} pairs)": f"{metrics.pearson:.3f}"
+        f"{words.pearson} on {split} ({results.data.rows[split]:,} pairs)": f"{metrics.pearson:.3f}"
         for split, metrics in (("dev", point.bundle_dev), ("test", point.bundle_test))
         if metrics.pearson is not None
     }
+    if point.bundle_test.query_spearman is not None:
+        figures["Spearman with the teacher within a test query"] = f"{point.bundle_test.query_spearman:.3f}"
     figures["Mean squared error on test"] = f"{point.bundle_test.mse:.3f}"
     for probed in point.probes:
         if probed.split == "test":

@@ -11,7 +11,6 @@ from clinsim.store import Store
 from clinsim.timing.machine import describe_machine, host_key
 from clinsim.timing.settings import TimingSettings
 from distill.config import StudyConfig, settings_of
-from distill.families import FAMILIES
 from distill.study.measuring.timing_process import Speeds, TimedPoint, TimingJob, time_points
 from distill.study.planning.plan import Plan
 from distill.study.planning.series import Series
@@ -93,7 +92,7 @@ class Timing(Step):
                 folder=context.folder(model) / (MODEL_FOLDER if isinstance(model, FitPeer) else ""),
                 is_bundle=model.is_bundle,
                 peer=(model.python, model.family) if isinstance(model, FitPeer) else None,
-                published=FAMILIES[model.training.family].published if RUNGS[variant].padded else None,
+                published=model.training.row.published if RUNGS[variant].padded else None,
             )
             for name, twins, variant, model in self.points
         ]
@@ -126,7 +125,7 @@ class Timing(Step):
         total = 8 + (_SEARCH_BUDGETS * searched + _TRIAL_BUDGETS * bundles) * self.budget_ms / 1000
         for _, _, variant, model in self.points:
             turn = model.relative_cost * settings.fewest_pairs * model.training.pair_flops(pace) / pace.cpu
-            if RUNGS[variant].padded and (published := FAMILIES[model.training.family].published):
+            if RUNGS[variant].padded and (published := model.training.row.published):
                 turn *= published[1] / settings.fewest_pairs * (published[0] or pace.pair_tokens) / pace.pair_tokens
             total += settings.rounds * max(settings.round_seconds, turn) + (1 if model.is_bundle else 6) * turn
         return total

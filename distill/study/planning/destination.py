@@ -5,13 +5,17 @@ import re
 from pathlib import Path
 
 from clinsim.errors import ClinsimError
-from distill.config import StudyConfig
+from distill.config import StudyConfig, own_teachers
 
 RUN_MARKER = ".clinsim-run"  # marks a folder as ours, and lists the files that we wrote there
 
 
 def out_folder(config: StudyConfig) -> Path:
-    words = [Path(config.data).stem, *(Path(name).name for name in config.teacher), config.effort]
+    words = [
+        Path(config.data or config.text[0]).stem,
+        *(Path(name).name for name in own_teachers(config)),
+        config.effort,
+    ]
     return config.out or Path("runs") / re.sub(r"[^\w.]+", "-", "-".join(words)).strip("-.")
 
 

@@ -9,7 +9,7 @@ from clinsim.data import fetch_dataset
 from clinsim.files import replacing
 from clinsim.progress import notice
 from distill.config import StudyConfig, raise_together
-from distill.study.planning.inputs import find_starts
+from distill.study.planning.starts import find_starts
 
 
 def fetch_study(config: StudyConfig, folder: Path, command: Sequence[str] | None = None) -> None:
@@ -18,7 +18,7 @@ def fetch_study(config: StudyConfig, folder: Path, command: Sequence[str] | None
     starts = find_starts(config, command, faults)
     raise_together(faults)
     folder.mkdir(parents=True, exist_ok=True)
-    for source in (config.data, *config.also_test):
+    for source in filter(None, (config.data, *config.also_test)):
         fetch_dataset(source, folder)
     for start in starts.values():
         checkpoint = start.checkpoint.downloaded()

@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from clinsim.data import Pairs
 from clinsim.results import Role, Variant
-from clinsim.rungs import FAIR_RUNG, RUNGS
+from clinsim.rungs import FAIR_RUNG, RUNGS, height
 from clinsim.runtime.manifest import Origin
-from distill.families import FAMILIES
-from distill.study.planning.inputs import Inputs, Start
-from distill.study.steps.ladder import RUNG_STEPS, Predict, ScorePairs
+from distill.study.planning.inputs import Inputs
+from distill.study.planning.starts import Start
+from distill.study.steps.ladder import RUNG_STEPS, Guard, Predict, ScorePairs
 from distill.study.steps.step import Step, in_order
 from distill.study.steps.training import ModelStep, Train
 
@@ -39,16 +38,19 @@ class Series:
         return in_order(chain(*self.rungs.values(), *sides))
 
 
-def ladder(name: str, seeds: Sequence[Train], dev: Pairs, published: bool = False) -> Ladder:
-    """Every rung that applies to this family, each made from the one below."""
-    rungs: dict[Variant, Sequence[ModelStep]] = {}
+def ladder(
+    name: str, seeds: Sequence[Train], guard: Guard, published: bool = False, given: Variant | None = None
+) -> Ladder:
+    """Every rung that applies to this family, each made from the one below. `given` is the rung of a user's bundle."""
+    rungs: dict[Variant, Sequence[ModelStep]] = {given: seeds} if given else {}
     models: Sequence[ModelStep] = seeds
     for variant, rung in RUNGS.items():
-        if variant in FAMILIES[seeds[0].family].lacks or (rung.padded and not published):
+        below_given = given and height(variant) <= height(given)
+        if below_given or variant in seeds[0].row.lacks or (rung.padded and not published):
             continue
         if rung.step:
             step = RUNG_STEPS[rung.step]
-            models = [step.above(one, dev, f"{step.verb} {name}, seed {seed}") for seed, one in enumerate(models)]
+            models = [step.above(one, guard, f"{step.verb} {name}, seed {seed}") for seed, one in enumerate(models)]
         rungs[variant] = models
     return rungs
 

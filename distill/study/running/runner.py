@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 import clinsim
+from baselines.checkpoints.bundle_folder import BundleFolder
 from baselines.checkpoints.hub import Checkpoint
-from baselines.checkpoints.pretrained import load_encoder, load_featurizer
+from baselines.checkpoints.imported import check_loadable
 from baselines.checkpoints.vector_files import VectorFile
 from clinsim.errors import ClinsimError
-from clinsim.evaluation.criteria import PEARSON
 from clinsim.evaluation.significance import compare_models
 from clinsim.progress import duration, notice
 from clinsim.results import DataSummary, Failure, Results
@@ -35,8 +35,9 @@ from distill.study.measuring.points import (
 from distill.study.measuring.run_folder import write_run
 from distill.study.measuring.timed_rungs import Finished, Timing, finished_rungs, timing_step
 from distill.study.measuring.timing_process import Speeds
-from distill.study.planning.inputs import Inputs, collecting
+from distill.study.planning.inputs import Inputs
 from distill.study.planning.plan import plan_study
+from distill.study.planning.starts import collecting
 from distill.study.running.attempt import Unfinished, attempt
 from distill.study.running.forecast import Forecast
 from distill.study.running.ray_start import connected
@@ -56,8 +57,11 @@ class Runner:
 
     def _make_plan(self) -> None:
         config, store = self.config, self.store
-        self.plan = plan_study(config, self.inputs, lambda step: step.chosen(store) if is_done(step, store) else None)
-        self.steps, self.notes = in_order([*self.plan.unfitted, *self.plan.steps]), list(self.plan.notes)
+        self.plan = plan_study(
+            config, self.inputs, lambda step: store.folder(step.key) if is_done(step, store) else None
+        )
+        self.inputs = self.plan.inputs
+        self.steps, self.notes = in_order([*self.plan.first, *self.plan.steps]), list(self.plan.notes)
         self.pending = [step for step in self.steps if not is_done(step, store)]
         if self.pending:  # the seeds that will be timed are not known yet
             points = [
@@ -73,14 +77,15 @@ class Runner:
     def _timing(self, rungs: Sequence[Finished]) -> Timing:
         return timing_step(((one.series, one.variant, one.model) for one in rungs), self.inputs.dataset, self.config)
 
-    def fit_shapes(self) -> None:
-        """On this machine and before all else, since the rest of the plan depends on what they choose."""
-        for step in in_order(self.plan.unfitted):
-            if not is_done(step, self.store):
-                notice(f"[first] {step.title}")
-                if outcome := attempt(step, self.store, "cpu"):
-                    raise ClinsimError(f"{step.title} failed: {outcome.failure} Or give its shape in the settings.")
-        if self.plan.unfitted:
+    def run_first(self) -> None:
+        """Runs, on this machine and before all else, the steps whose results shape the rest of the plan."""
+        while self.plan.first:
+            for step in in_order(self.plan.first):
+                if not is_done(step, self.store):
+                    notice(f"[first] {step.title}")
+                    if outcome := attempt(step, self.store, "cpu" if step.alone else self.device):
+                        hint = " Or give its shape in the settings." * step.alone
+                        raise ClinsimError(f"{step.title} failed: {outcome.failure}{hint}")
             self._make_plan()
 
     def check_checkpoints(self) -> None:
@@ -89,24 +94,26 @@ class Runner:
             value.folder for step in self.pending for value in vars(step).values() if isinstance(value, Checkpoint)
         }
         faults: list[str] = []
-        # Vector files were checked when they were found.
-        starts = [start for start in self.inputs.starts.values() if not isinstance(start.checkpoint, VectorFile)]
-        for start in {start.checkpoint.folder: start for start in starts}.values():
-            if start.checkpoint.folder in needed and not start.checkpoint.pending:
+        checks = {(start.checkpoint, name in self.config.trained_teacher) for name, start in self.inputs.starts.items()}
+        for checkpoint, trained in sorted(checks, key=lambda check: check[0].source):
+            # Vector files and bundles were checked when they were found.
+            if checkpoint.folder in needed and not isinstance(checkpoint, VectorFile | BundleFolder):
                 with collecting(faults):
-                    load_featurizer(start.checkpoint.folder, max_length=128)
-                    load_encoder(start.checkpoint.folder)
+                    check_loadable(checkpoint, trained)
         raise_together(faults)
 
     def run(self, out: Path) -> Results:
         self.check_checkpoints()
         self.store.create()
-        self.fit_shapes()
+        self.run_first()
         for series in self.plan.series:
             notice(f"Plan: {series.role} {series.name}, {len(series.seeds)} seed(s): {' > '.join(series.rungs)}")
         notice(self.forecast.summary())
         unfinished = self.run_steps()
-        self.notes += [note for step in self.steps if (note := unfinished.get(step.key, Unfinished()).note)]
+        remarks = (
+            unfinished[step.key].note if step.key in unfinished else step.note(self.store) for step in self.steps
+        )
+        self.notes += filter(None, remarks)
         measured, verdict = self._measure(unfinished)
         if "ensemble" in baselines_of(self.config):
             ensemble, notes = measure_ensemble(measured, self.inputs, self.config)
@@ -168,7 +175,7 @@ class Runner:
         timing = self._timing(rungs)
         speeds = self._timed(timing)
         measured = [measure_rung(one, speeds.points[one.id], self.inputs, config, self.store) for one in rungs]
-        verdict = choose_bundle(measured, data.dev, PEARSON)
+        verdict = choose_bundle(measured, data.dev, self.inputs.task.criterion)
         if wanted := capacities_wanted(measured, verdict, timing.settings.every_bundle):
             speeds = self._timed(timing.of_capacities(wanted))
         return with_speeds(measured, speeds, config.budget_ms, len(data.test)), verdict_fields(verdict, speeds)
@@ -191,7 +198,7 @@ class Runner:
     def _results(self, measured: list[Measured], verdict: dict[str, Any], unfinished: dict[str, Unfinished]) -> Results:
         dataset, config = self.inputs.dataset, self.config
         truncated = {one.point.label: one.truncated for one in measured if one.truncated}
-        points = compared_points(measured, dataset, PEARSON, self.inputs.side_tests.probes)
+        points = compared_points(measured, dataset, self.inputs.task.criterion, self.inputs.side_tests.probes)
         return Results(
             version=clinsim.__version__,
             created=datetime.date.today().isoformat(),
@@ -209,6 +216,8 @@ class Runner:
                 grouped=dataset.test.groups is not None,
                 warnings=[*dataset.warnings, *self.inputs.side_tests.warnings],
             ),
+            task=self.inputs.task.name,
+            criterion=self.inputs.task.criterion.name,
             **verdict,
             points=points,
             comparisons=compare_models(points),

@@ -2,10 +2,11 @@
 
 import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from clinsim.files import replacing
 from clinsim.progress import track
 from clinsim.runtime.comparison import Cosine
 from clinsim.training.device import mixed_precision
-from distill.families import FAMILIES
 from distill.study.steps.costs import LIBRARIES_BYTES, Needs, Pace
+from distill.study.steps.mining import MinePairs
 from distill.study.steps.step import UNKEYED, Context, Step
-from distill.study.steps.training import SCORING_COPIES, Train, load_best
+from distill.study.steps.training import SCORING_COPIES, ModelStep, Train, load_best
 from distill.study.steps.transfer import MakeTransferSet, SubstituteWords
 from distill.teaching.teacher_vectors import join_teachers, save_teacher_vectors
 from distill.transfer.transfer_set import TransferSet
@@ -24,6 +25,8 @@ from distill.transfer.transfer_set import TransferSet
 _SAVED_EVERY = 512  # transfer inputs: under two minutes of BERT-base on two cores, even at full length
 _GPU_BATCH = 256
 _SENTENCES_IN_SHARD, _PAIRS_IN_SHARD = 40_000, 4_000
+
+Text = MakeTransferSet | SubstituteWords | MinePairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,36 +36,49 @@ class LabelShard(Step):
     kind = "label-shard"
 
     teacher: tuple[Train, ...]  # its seeds; the best on dev teaches
-    transfer: MakeTransferSet | SubstituteWords
+    transfer: Text
     shard: int
     shards: int
+    bundle: ModelStep | None = None  # a faster form of a teacher that lends only scores, used on a CPU
 
     def run(self, context: Context) -> None:
         transfer = TransferSet.load(context.folder(self.transfer))
-        model = load_best(self.teacher, context)
-        pipeline = model.pipeline(32 if context.device == "cpu" else _GPU_BATCH)
         saved_every = _SAVED_EVERY if context.device == "cpu" else 32 * _SAVED_EVERY
-        texts = (transfer.sentences if pipeline.encodes_apart else transfer.pairs)[self.shard :: self.shards]
-        parts = []
+        texts = (transfer.sentences if self.teacher[0].row.two_towers else transfer.pairs)[self.shard :: self.shards]
+        read, parts = self._reader(context), []
         for start in track(range(0, len(texts), saved_every), "teacher's outputs"):
             path = context.work / f"{start}-{start + saved_every}.npz"
             part = _saved_part(path)
             if part is None:
-                with mixed_precision(model.network):
-                    part = pipeline.outputs(texts[start : start + saved_every])[0]
-                part = part.astype(np.float16) if pipeline.encodes_apart else part
+                part = read(texts[start : start + saved_every])
                 with replacing(path) as draft:
                     np.savez(draft, outputs=part)
             parts.append(part)
-        np.save(context.out / "outputs.npy", np.concatenate(parts) if parts else np.empty(0))
+        np.save(context.out / "outputs.npy", np.concatenate(parts) if parts else np.empty((0, 1)))
+
+    def _reader(self, context: Context) -> Callable[[Sequence[Any]], np.ndarray]:
+        if self.bundle and (context.device == "cpu" or self.teacher[0].is_bundle):
+            score = self.bundle.scorer(context)
+            return lambda pairs: score(pairs).scores[:, None]
+        model = load_best(self.teacher, context)
+        pipeline = model.pipeline(32 if context.device == "cpu" else _GPU_BATCH)
+
+        def read(texts: Sequence[Any]) -> np.ndarray:
+            with mixed_precision(model.network):
+                outputs = pipeline.outputs(texts)[0]
+            return outputs.astype(np.float16) if pipeline.encodes_apart else outputs
+
+        return read
 
     def cost(self, pace: Pace) -> float:
         (sentences, pairs), teacher = self.transfer.planned_size(), self.teacher[0]
-        count = sentences / 2 if FAMILIES[teacher.family].two_towers else pairs
-        return 1 + count / self.shards * teacher.pair_flops(pace) / pace.mixed
+        count = (sentences / 2 if teacher.row.two_towers else pairs) / self.shards
+        if self.bundle and pace.device == pace.cpu:
+            return 1 + self.bundle.scoring_cost(count, pace)
+        return 1 + count * teacher.pair_flops(pace) / pace.mixed
 
     def needs(self) -> Needs:
-        return Needs.of_model(self.teacher[0].weight_bytes, SCORING_COPIES, gpu=True)
+        return Needs.of_model(self.teacher[0].weight_bytes, SCORING_COPIES, gpu=not self.teacher[0].is_bundle)
 
 
 def _saved_part(path: Path) -> np.ndarray | None:
@@ -80,14 +96,21 @@ class Label(Step):
     kind = "label"
 
     teacher: tuple[Train, ...]
-    transfer: MakeTransferSet | SubstituteWords
+    transfer: Text
     shards: tuple[LabelShard, ...]
     name: str = field(metadata=UNKEYED)  # the teacher's
 
     def transfer_set(self, context: Context) -> TransferSet:
         return TransferSet.load(context.folder(self.transfer))
 
+    def scores(self, context: Context) -> np.ndarray:
+        """Of its transfer set's pairs, on the study's scale."""
+        path = context.folder(self) / "scores.npy"
+        return np.load(path) if path.exists() else np.empty(0, np.float32)
+
     def calibration(self, context: Context) -> Cosine | None:
+        if not self.teacher[0].row.two_towers:
+            return None
         comparison = load_best(self.teacher, context).pipeline().comparison
         return comparison.cosine if comparison else None
 
@@ -96,7 +119,7 @@ class Label(Step):
 
     def run(self, context: Context) -> None:
         transfer = self.transfer_set(context)
-        if not transfer.sentences:  # the text had no word to substitute
+        if not transfer.sentences:  # the text had no word to substitute, or no new pair
             return
         parts = [np.load(context.folder(shard) / "outputs.npy") for shard in self.shards]
         outputs = np.empty((sum(map(len, parts)), parts[0].shape[1]), parts[0].dtype)
@@ -112,16 +135,19 @@ class Label(Step):
         np.save(context.out / "vectors.npy", outputs)
 
 
-def labelling(name: str, seeds: tuple[Train, ...], transfer: MakeTransferSet | SubstituteWords) -> Label:
+def labelling(name: str, seeds: tuple[Train, ...], transfer: Text, bundle: ModelStep | None = None) -> Label:
+    """The steps in which the teacher `name` reads a transfer set."""
     sentences, pairs = transfer.planned_size()
-    two_towers = FAMILIES[seeds[0].family].two_towers
-    count = math.ceil(sentences / _SENTENCES_IN_SHARD if two_towers else pairs / _PAIRS_IN_SHARD)
+    count = math.ceil(sentences / _SENTENCES_IN_SHARD if seeds[0].row.two_towers else pairs / _PAIRS_IN_SHARD)
     if isinstance(transfer, SubstituteWords):
         title, joining = f"Read the substituted sentences with {name}", f"Join the further vectors of {name}"
-    else:
+    elif isinstance(transfer, MakeTransferSet):
         title, joining = f"Score the transfer set with {name}", f"Join the scores of {name}"
+    else:
+        what = f"shard {len(transfer.earlier) + 1} of further pairs"
+        title, joining = f"Score {what} with {name}", f"Join the scores of {name} for {what}"
     shards = tuple(
-        LabelShard(seeds, transfer, shard, count, title=f"{title}, part {shard + 1} of {count}")
+        LabelShard(seeds, transfer, shard, count, bundle, title=f"{title}, part {shard + 1} of {count}")
         for shard in range(count)
     )
     return Label(seeds, transfer, shards, name, title=joining)

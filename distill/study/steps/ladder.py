@@ -1,28 +1,47 @@
 """The steps that take a trained model up the ladder, and score each rung on dev and test."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from clinsim.data import Pair, Pairs
 from clinsim.errors import ClinsimError
+from clinsim.evaluation.criteria import CRITERIA, Criterion
+from clinsim.family import Settings
 from clinsim.progress import track
-from clinsim.runtime import load
+from clinsim.runtime import Scorer, load
 from clinsim.runtime.manifest import Origin
 from clinsim.runtime.pipeline import Scored
-from distill.families import FAMILIES, load_trained
+from clinsim.store import Store
+from distill.families import load_trained
 from distill.study.steps.costs import LIBRARIES_BYTES, Needs, Pace
 from distill.study.steps.step import Context, Step
 from distill.study.steps.training import SCORING_COPIES, ModelStep, Train, require_varied
 from export.fp32 import export_bundle
-from export.int8 import calibrate, quantize_bundle
+from export.guard import quantize_guarded
 
 _EXPORT_COPIES = 6  # of the weights
+NOTE_FILE = "note.txt"  # beside a bundle in the store, and no part of it
+_GUARD_PAIRS = 500
 _CHECKED_PAIRS = 250  # about what the checks of an export score
+
+
+class Int8Settings(Settings):
+    max_drop: float = Field(0.005, ge=0, le=1)  # on dev; where int8 loses more, the most sensitive layers stay in float
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What a rung that changes scores is checked against."""
+
+    dev: Pairs
+    criterion: Criterion
+    max_drop: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +54,7 @@ class BundleStep(ModelStep):
     below: ModelStep
 
     @classmethod
-    def above(cls, below: ModelStep, dev: Pairs, title: str) -> "BundleStep":
+    def above(cls, below: ModelStep, guard: Guard, title: str) -> "BundleStep":
         return cls(below, title=title)
 
     @property
@@ -69,17 +88,39 @@ class Export(BundleStep):
 class Quantize(BundleStep):
     kind, verb = "quantize", "Quantize"
     version = 2
-    relative_cost = 0.5
+    relative_cost = 0.3
+
+    dev: Pairs
+    criterion: str
+    max_drop: float
+
+    @classmethod
+    def above(cls, below: ModelStep, guard: Guard, title: str) -> "Quantize":
+        # Whole queries or groups, and a paired change needs fewer pairs than a Pearson does.
+        units = np.unique(guard.dev.groups or np.arange(len(guard.dev)), return_inverse=True)[1]
+        rows = np.flatnonzero(units % math.ceil(len(guard.dev) / _GUARD_PAIRS) == 0)
+        return cls(below, guard.dev.take(rows), guard.criterion.name, guard.max_drop, title=title)
 
     def run(self, context: Context) -> None:
-        quantize_family(self.training.family, self.training.train, context.folder(self.below), context.out)
+        def quality(scorer: Scorer) -> float | None:
+            return CRITERIA[self.criterion].quality(self.dev, scorer.score_counted(self.dev.texts).scores)
+
+        source, texts = context.folder(self.below), self.training.train.texts or self.dev.texts
+        static = self.training.row.static_int8
+        method = quantize_guarded(source, context.out, texts, quality, self.max_drop, static_first=static)
+        (context.out / NOTE_FILE).write_text(method)
+
+    def cost(self, pace: Pace) -> float:
+        return (
+            super().cost(pace) + self.scoring_cost(len(self.dev), pace) + self.below.scoring_cost(len(self.dev), pace)
+        )
+
+    def note(self, store: Store) -> str | None:
+        method = (store.folder(self.key) / NOTE_FILE).read_text()
+        return None if method in ("dynamic int8", "static int8") else f"{self.title}: {method}."
 
 
 RUNG_STEPS: dict[str, type[BundleStep]] = {step.kind: step for step in BundleStep.__subclasses__()}
-
-
-def quantize_family(family: str, train: Pairs, source: Path, folder: Path) -> None:
-    quantize_bundle(source, folder, calibrate(source, train.texts) if FAMILIES[family].static_int8 else None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,15 +14,14 @@ from clinsim.progress import notice
 from clinsim.results import Machine
 from clinsim.runtime import Scorer, load
 from clinsim.runtime.manifest import Origin
-from clinsim.store import Store
 from clinsim.timing.capacity import Trials
 from clinsim.timing.throughput import Workload, spread_sample, take_turn
 from distill.families import FAMILIES
 from distill.study.steps.costs import Pace
-from distill.study.steps.ladder import quantize_family
 from distill.study.steps.step import Context, Step
 from distill.teaching.settings import StudentSettings
 from export.fp32 import export_bundle
+from export.int8 import calibrate, quantize_bundle
 
 _FILE = "shape.json"
 _HEADROOM = 0.9  # of the budget: the final timing reads other sentences, at another moment
@@ -66,9 +65,9 @@ class FitShape(Step):
                 break
         (context.out / _FILE).write_text(json.dumps({"shape": shape, "fits": fits}))
 
-    def chosen(self, store: Store) -> tuple[Shape, bool]:
+    def chosen(self, folder: Path) -> tuple[Shape, bool]:
         """The shape, and whether it fits: where none does, it is the smallest."""
-        content = json.loads((store.folder(self.key) / _FILE).read_bytes())
+        content = json.loads((folder / _FILE).read_bytes())
         return content["shape"], content["fits"]
 
     def _bundles(self, shape: Shape, context: Context) -> tuple[Path, Path]:
@@ -83,7 +82,9 @@ class FitShape(Step):
             folder.mkdir()
         model = untrained(self.settings.model_copy(update=shape), fitting)
         export_bundle(model, Origin(label=describe(shape), family=self.family), floats)
-        quantize_family(self.family, self.train, floats, int8)
+        quantize_bundle(
+            floats, int8, calibrate(floats, self.train.texts) if FAMILIES[self.family].static_int8 else None
+        )
         return int8, floats
 
     def _fits(self, scorer: Scorer) -> bool:

@@ -49,6 +49,10 @@ class Step:
     def needs(self) -> Needs:
         return Needs()
 
+    def note(self, store: Store) -> str | None:
+        """What the report should say of its finished result."""
+        return None
+
     def stands(self, folder: Path) -> bool:
         """Whether a later run may use the files that it left there."""
         return True

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,16 +13,17 @@ from baselines.checkpoints.hub import Checkpoint
 from clinsim.data import Pair, Pairs, Scale
 from clinsim.errors import ClinsimError
 from clinsim.evaluation.criteria import CRITERIA, PEARSON
-from clinsim.family import Fitting, Settings
+from clinsim.family import Fitting, Settings, Trained
 from clinsim.progress import notice
 from clinsim.runtime.pipeline import Scored
 from clinsim.store import Store
 from clinsim.training.model import TorchModel
 from clinsim.training.scores import to_unit
 from distill.families import FAMILIES, load_trained
+from distill.students.family import Family
 from distill.study.steps.costs import TRAINING_PASSES, Needs, Pace
 from distill.study.steps.step import Context, Step
-from distill.study.steps.transfer import MakeTransferSet
+from distill.study.steps.transfer import MakeContrasts
 from distill.teaching.lessons import Lessons
 from distill.teaching.teacher_vectors import load_teacher_vectors
 from distill.transfer.transfer_set import TransferSet
@@ -67,17 +69,25 @@ class Train(ModelStep):
     teachers: tuple["Label", ...] = ()  # none for a model that learns from gold labels alone
     teacher_vectors: "JoinVectors | None" = field(default=None, metadata={"stored_as": "geometry"})
     table: Step | None = None  # for a model that starts from a token table as well
-    contrasts: MakeTransferSet | None = None  # a control's; a student has those of its teachers' transfer set
+    contrasts: MakeContrasts | None = None
     criterion: str | None = None  # what chooses on dev, if not Pearson
+    mined: tuple[tuple["Label", ...], ...] = ()  # for each shard of further pairs, every teacher's scores
+
+    @property
+    def row(self) -> Family:
+        return FAMILIES[self.family]
 
     def _values(self) -> dict[str, object]:
         version = FAMILIES[self.family].version if self.family in FAMILIES else 1
         return super()._values() | {"family_version": version if version > 1 else None}
 
     def run(self, context: Context) -> None:
-        model = FAMILIES[self.family].fit(self.settings, self._fitting(context), self._lessons(context))
+        model = self.fit(context)
         self.record_dev(model.pipeline().score(self.dev.texts).scores, context.out)
         model.save(context.out)
+
+    def fit(self, context: Context) -> Trained:
+        return self.row.fit(self.settings, self._fitting(context), self._lessons(context))
 
     def record_dev(self, scores: np.ndarray, folder: Path) -> None:
         quality = require_varied(self.dev, scores, self.criterion)
@@ -92,16 +102,19 @@ class Train(ModelStep):
 
     def _lessons(self, context: Context) -> Lessons:
         """Scores are the teachers' mean. Layers come from the first teacher."""
+        contrasts = TransferSet.load(context.folder(self.contrasts)).contrasts if self.contrasts else []
         if not self.teachers:
-            contrasts = TransferSet.load(context.folder(self.contrasts)).contrasts if self.contrasts else []
             return Lessons(TransferSet([], [], [], contrasts))
-        vectors = self.teacher_vectors
-        scores = [to_unit(np.load(context.folder(label) / "scores.npy"), self.scale) for label in self.teachers]
+        vectors, first = self.teacher_vectors, self.teachers[0]
+        transfer = (vectors or first).transfer_set(context)
+        mined = [pair for labels in self.mined for pair in labels[0].transfer_set(context).pairs]
+        scores = [np.mean([one.scores(context) for one in labels], axis=0) for labels in (self.teachers, *self.mined)]
         return Lessons(
-            (vectors or self.teachers[0]).transfer_set(context),
-            np.mean(scores, axis=0),
+            replace(transfer, pairs=transfer.pairs + mined, contrasts=contrasts),
+            to_unit(np.concatenate(scores), self.scale),
             load_teacher_vectors(context.folder(vectors)) if vectors else None,
-            lambda: load_best(self.teachers[0].teacher, context),
+            None if first.teacher[0].is_bundle else partial(load_best, first.teacher, context),
+            all(label.teacher[0].row.two_towers for label in self.teachers),
         )
 
     @property
@@ -120,10 +133,10 @@ class Train(ModelStep):
 
     def pair_flops(self, pace: Pace) -> float:
         config = self.start.config if isinstance(self.start, Checkpoint) else {}
-        return FAMILIES[self.family].token_flops(self.settings, config) * pace.pair_tokens
+        return self.row.token_flops(self.settings, config) * pace.pair_tokens
 
     def cost(self, pace: Pace) -> float:
-        family, own = FAMILIES[self.family], self.pair_flops(pace)
+        family, own = self.row, self.pair_flops(pace)
         mixed = all(network.mixed_precision for network in family.networks)
         rate = (pace.mixed if mixed else pace.device) if family.gains_from_gpu else pace.cpu
         return 1 + (self._imitation_flops(pace) + self._passes() * own) / rate + self.scoring_cost(len(self.dev), pace)
@@ -136,27 +149,28 @@ class Train(ModelStep):
         rows, ranked = float(len(self.train)), 1.0
         if teaching:
             sentences = self.teacher_vectors.planned_sentences() if self.teacher_vectors else 0
-            rows = self.teachers[0].transfer.planned_size()[1] if self.teachers else rows
-            rows += (teaching.gold_repeats - 1) * len(self.train) + teaching.mined_share * sentences
+            rows = self._taught_pairs() or rows
+            rows += (teaching.gold_repeats - 1) * len(self.train) + teaching.mined_share * sentences * (not self.mined)
             ranked += 2 * teaching.contrast_share * bool(teaching.contrast_weight)
         epochs = schedule.epochs_for(int(rows)) + (schedule.patience or 0) if schedule else 1
         return epochs * (TRAINING_PASSES * rows * ranked + len(self.dev))
 
+    def _taught_pairs(self) -> int:
+        return sum(labels[0].transfer.planned_size()[1] for labels in (self.teachers, *self.mined) if labels)
+
     def _imitation_flops(self, pace: Pace) -> float:
-        reads_layers = "layers" in FAMILIES[self.family].learns
+        reads_layers = "layers" in self.row.learns
         if not (self.teacher_vectors or (reads_layers and self.teachers)):
             return 0
         teaching = self.settings.teaching  # type: ignore[attr-defined]
         label, vectors = self.teachers[0], self.teacher_vectors
-        pairs = (
-            teaching.imitation_share * vectors.planned_sentences() / 2 if vectors else label.transfer.planned_size()[1]
-        )
+        pairs = teaching.imitation_share * (vectors.planned_sentences() / 2 if vectors else self._taught_pairs())
         each = TRAINING_PASSES * self.pair_flops(pace) + reads_layers * label.teacher[0].pair_flops(pace)
         return teaching.imitation.epochs * pairs * each
 
     def needs(self) -> Needs:
         teacher = SCORING_COPIES * self.teachers[0].teacher[0].weight_bytes if self.teachers else 0
-        return Needs.of_model(self.weight_bytes, TRAINING_COPIES, FAMILIES[self.family].gains_from_gpu, teacher)
+        return Needs.of_model(self.weight_bytes, TRAINING_COPIES, self.row.gains_from_gpu, teacher)
 
 
 def require_varied(dev: Pairs, scores: np.ndarray, criterion: str | None = None) -> float:

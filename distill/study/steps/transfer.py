@@ -10,13 +10,13 @@ from distill.study.steps.step import Context, Step
 from distill.study.steps.tables import MakeTokenTable
 from distill.transfer.settings import SubstitutionSettings, TransferSettings
 from distill.transfer.substitution import substitute
-from distill.transfer.transfer_set import TransferSet, build_transfer_set, usable
+from distill.transfer.transfer_set import TransferSet, build_contrasts, build_transfer_set, source_sentences, usable
 
 
 @dataclass(frozen=True, eq=False)
 class MakeTransferSet(Step):
     kind = "transfer-set"
-    version = 2
+    version = 3
 
     train: tuple[Pair, ...]
     text: tuple[str, ...]
@@ -27,9 +27,11 @@ class MakeTransferSet(Step):
         transfer = build_transfer_set(self.train, self.text, self.held_out, self.settings)
         if not transfer.pairs:
             raise ClinsimError("The transfer set has no pairs. Raise settings.transfer.max_pairs, or add --text.")
-        sizes = (len(transfer.sentences), len(transfer.pairs), len(transfer.contrasts))
-        notice("  {:,} sentences, {:,} pairs and {:,} contrasts".format(*sizes))
+        notice(f"  {len(transfer.sentences):,} sentences and {len(transfer.pairs):,} pairs")
         transfer.save(context.out)
+
+    def sources(self) -> tuple[list[str], list[str]]:
+        return source_sentences(self.train, self.text, self.held_out, self.settings.max_text)
 
     def planned_size(self) -> tuple[int, int]:
         """Sentences and pairs, at most: duplicates and held-out sentences are not yet removed."""
@@ -37,6 +39,20 @@ class MakeTransferSet(Step):
         edits = min(self.settings.edits_per_sentence * sources, self.settings.max_edits)
         made = min(self.settings.pairs_per_gold * len(self.train), self.settings.max_pairs)
         return round(sources + edits + made / 2), round(len(self.train) + made)
+
+
+@dataclass(frozen=True, eq=False)
+class MakeContrasts(Step):
+    """Triples made by rule. As a step apart, the rules can change and leave a teacher's scores stored."""
+
+    kind = "contrasts"
+
+    transfer: MakeTransferSet
+
+    def run(self, context: Context) -> None:
+        sources, settings = self.transfer.sources()[0], self.transfer.settings
+        count = min(round(settings.contrasts_per_sentence * len(sources)), settings.max_contrasts)
+        TransferSet([], [], [], build_contrasts(sources, self.transfer.held_out, count)).save(context.out)
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,7 +51,7 @@ def test_the_token_table_starts_as_a_plain_sum_in_the_encoders_space(fitting):
     assert not feeds["attention_mask"].all()
     with torch.no_grad():
         states = tower.network.encoder(**feeds)[0]
-        pooled = tower.network.words(feeds["input_ids"], states, feeds["attention_mask"][..., None])
+        pooled = tower.network.words(feeds["input_ids"], states, feeds["attention_mask"][..., None])[0]
     expected = [table.vectors[ids[: row.length]].sum(0) for ids, row in zip(feeds["input_ids"], rows, strict=True)]
     np.testing.assert_allclose(pooled, np.array(expected) @ table.axes, atol=1e-4)
 

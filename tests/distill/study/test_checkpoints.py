@@ -82,8 +82,8 @@ def test_stand_ins_replace_only_what_is_missing_and_twins_are_shown_once(
         ("bilstm", "BiLSTM, 2 × 16 units", "student", 2),
         ("bilstm-control", "BiLSTM, 2 × 16 units, control", "control", 2),
         ("bilstm-assistant-control", "BiLSTM, 2 × 16 units, control taught by all-MiniLM-L6-v2 alone", "control", 2),
-        ("tinybert", "4 layers of all-MiniLM-L6-v2 (stand-in for TinyBERT)", "student", 2),
-        ("tinybert-control", "4 layers of all-MiniLM-L6-v2 (stand-in for TinyBERT), control", "control", 2),
+        ("tinybert", "2 layers of all-MiniLM-L6-v2 (stand-in for TinyBERT)", "student", 2),
+        ("tinybert-control", "2 layers of all-MiniLM-L6-v2 (stand-in for TinyBERT), control", "control", 2),
     ]
     assert "BioBERT has the same stand-in" in plan.notes[0]
 

@@ -73,7 +73,7 @@ def test_two_runs_share_one_store(small_study, tmp_path):
     runs = [start(small_study.config, tmp_path / name, tmp_path / f"{name}.log") for name in "ab"]
     assert [run.wait() for run in runs] == [0, 0]
     assert same_scores(tmp_path / "a", small_study) and same_scores(tmp_path / "b", small_study)
-    assert sum((tmp_path / f"{name}.log").read_text().count("dev Pearson") for name in "ab") == 3
+    assert sum((tmp_path / f"{name}.log").read_text().count("\n  dev Pearson") for name in "ab") == 3
 
 
 def test_a_full_disk_stops_the_run_and_leaves_no_entry(small_study, distill, own_store, tmp_path):
@@ -105,7 +105,7 @@ def test_a_dry_run_shows_what_is_done_and_writes_nothing(small_study, distill, w
         "Train tinybert-control, seed 0",
         "Time every point on one core",
     ]
-    assert lines[-1].startswith("30 steps: 28 done, 2 to do, about ")
+    assert lines[-1].startswith("37 steps: 35 done, 2 to do, about ")
     assert (finished(warm_store), (tmp_path / "run").exists()) == (before, False)
 
 

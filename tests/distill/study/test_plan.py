@@ -86,7 +86,7 @@ def test_nothing_of_the_bert_reaches_the_assistants_control(tiny):
 
 def test_a_control_gets_the_contrasts_and_no_teacher_and_can_be_left_out(tiny):
     student, control = (series_of(StudyConfig(**tiny))[name].seeds[0] for name in ("bilstm", "bilstm-control"))
-    assert not control.teachers and control.contrasts.key == student.teachers[0].transfer.key
+    assert not control.teachers and control.contrasts.key == student.contrasts.key
     assert control.settings.teaching.contrast_weight == student.settings.teaching.contrast_weight > 0
     assert list(series_of(StudyConfig(**tiny, controls=False))) == ["clinicalbert", "bilstm", "tinybert"]
 

@@ -12,7 +12,7 @@ def fitted(tiny, **changes):
     config = StudyConfig(**values | changes)
     runner = Runner(config, check_study(config))
     runner.store.create()
-    runner.fit_shapes()
+    runner.run_first()
     shapes = {one.seeds[0].settings.hidden for one in runner.plan.series if one.model == "bilstm"}
     return shapes, " ".join(runner.notes)
 

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from baselines.checkpoints.pretrained import load_encoder, load_featurizer
-from distill.teaching.layer_matching import Layers, layer_loss, read_layers, teacher_layers
+from distill.teaching.layer_matching import Layers, are_related, layer_loss, read_layers, teacher_layers
 from distill.teaching.token_alignment import align, averaging_matrices
 
 PAIR = ("Denies ALL chest-pain; takes 5mg", "No Wheezing")
@@ -59,6 +59,15 @@ def test_the_layer_loss_by_hand():
     ours, theirs = (torch.from_numpy(averaging_matrices([units], 2)) for units in ([[0]], [[0, 1]]))
     loss = layer_loss(student, teacher, ours, theirs, nn.ModuleList([nn.Identity()] * 2))
     assert loss.item() == (1 - 3) ** 2 + (1 - 6) ** 2 + (2 - 6) ** 2
+
+
+def test_heads_are_paired_only_between_related_models(checkpoints):
+    tiny, again, other = (load_encoder(checkpoints[name]) for name in ("tinybert", "tinybert", "bluebert"))
+    assert are_related(tiny, again) and not are_related(tiny, other)
+    scores, states, units = torch.randn(1, 2, 3, 3), [torch.zeros(1, 3, 1)] * 2, torch.eye(3)[None]
+    sides = Layers(states, [scores]), Layers(states, [scores.flip(1) + 5]), units, units
+    project = nn.ModuleList([nn.Identity()] * 2)
+    assert layer_loss(*sides, project, related=False) < 1e-9 and layer_loss(*sides, project, related=True) > 1
 
 
 def test_padding_does_not_move_the_layer_loss(checkpoints, featurizers):

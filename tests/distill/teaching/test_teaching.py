@@ -20,7 +20,7 @@ from distill.teaching.lessons import Lessons
 from distill.teaching.score_matching import score_phase
 from distill.teaching.teacher_vectors import join_teachers
 from distill.transfer.settings import TransferSettings
-from distill.transfer.transfer_set import build_transfer_set
+from distill.transfer.transfer_set import build_contrasts, build_transfer_set
 
 TRAIN, DEV = sample_pairs().take(range(60)), sample_pairs().take(range(60, 90))
 STUDENTS = ["bilstm", "tower", "tinybert-towers", "tinybert-cross-encoder", "static"]
@@ -34,6 +34,7 @@ def teacher(checkpoints):
 @pytest.fixture(scope="module")
 def lessons(teacher):
     transfer = build_transfer_set(TRAIN.texts, [], set(), TransferSettings(edits_per_sentence=3, pairs_per_gold=1))
+    transfer = dataclasses.replace(transfer, contrasts=build_contrasts(list(TRAIN.sentences()), set(), 480))
     scores = np.random.default_rng(0).random(len(transfer.pairs), np.float32)
     pipeline = teacher.pipeline()
     teacher_vectors = join_teachers([pipeline.outputs(transfer.sentences)[0]], [pipeline.comparison.cosine], "cpu")

@@ -8,7 +8,7 @@ from distill import StudyConfig
 from distill.study.entry import check_study
 from distill.transfer.contrasts import make_contrasts
 from distill.transfer.settings import TransferSettings
-from distill.transfer.transfer_set import build_transfer_set
+from distill.transfer.transfer_set import build_contrasts, build_transfer_set
 
 
 @pytest.mark.parametrize(
@@ -52,5 +52,6 @@ def test_no_probe_reaches_the_transfer_set_even_as_text(tiny, tmp_path):
     (tmp_path / "text.txt").write_text("".join(f"{probe.sentence}\n{probe.changed}\n" for probe in probes))
     inputs = check_study(StudyConfig(**tiny, text=tmp_path / "text.txt"))
     transfer = build_transfer_set(inputs.dataset.train.texts, inputs.text, inputs.held_out, TransferSettings())
-    used = {sentence_key(text) for group in (transfer.sentences, *transfer.contrasts) for text in group}
-    assert transfer.contrasts and used.isdisjoint(key for probe in probes for key in probe.keys)
+    contrasts = build_contrasts(inputs.text + tuple(inputs.dataset.train.sentences()), inputs.held_out, 2000)
+    used = {sentence_key(text) for group in (transfer.sentences, *contrasts) for text in group}
+    assert contrasts and used.isdisjoint(key for probe in probes for key in probe.keys)
