@@ -37,8 +37,11 @@ class TokenPairFeaturizer:
 
     def encode(self, texts: Sequence[Pair]) -> list[Encoded]:
         sentence_ids, rows = self._single.sentence_ids, []
+        query = None
         for first, second in texts:
-            (left, left_cut), (right, right_cut) = sentence_ids(first), sentence_ids(second)
+            if first is not query:  # a rerank tokenizes its query once
+                query, tokenized = first, sentence_ids(first)
+            (left, left_cut), (right, right_cut) = tokenized, sentence_ids(second)
             # The closing token adds nothing here. The opening one stays, so that no sentence is empty.
             left, right = left[:-1] or left, right[:-1] or right
             rows.append(Encoded((left, right), max(len(left), len(right)), left_cut or right_cut))

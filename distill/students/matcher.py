@@ -1,0 +1,186 @@
+"""A student for search: how well each token of a query is matched in a candidate, over a frozen token table.
+
+Relevance is not symmetric, so neither is this model. The first sentence of a pair is the query.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool1d, pad
+
+from baselines.token_table import TokenTable
+from clinsim.family import Graph
+from clinsim.runtime.token_pairs import TokenPairFeaturizer
+from clinsim.runtime.tokens import TokenFeaturizer
+from clinsim.training.model import Network
+
+_TOKEN_FEATURES = 16
+_PAIR_FEATURES = 11
+_MEANING_WIDTH = 8  # of a query token's own vector, from which it learns what kinds of word matter
+_CHANNELS = 8  # weighted means over the query's tokens, each with its own weights
+_HIDDEN = 32
+_PASSAGE = 9  # tokens, over which a dense run of matches is sought
+_LOGITS_PER_UNIT = 4.0  # gives the sigmoid a slope of 1 at its middle
+_BUNDLE_BATCH = 32
+
+
+class _Text(NamedTuple):
+    """One side of a batch. Each field is [batch, tokens] unless marked."""
+
+    ids: Tensor
+    real: Tensor  # 0 for padding and the opening token
+    rarity: Tensor  # the IDF, about 0 to 1
+    weight: Tensor
+    tokens: Tensor  # [batch, tokens, width], unit vectors
+    words: Tensor  # the same, for the whole word that each token is a piece of
+    same_word: Tensor  # [batch, tokens, tokens]
+    share: Tensor  # of its word: 1 over the number of pieces
+    mean: Tensor  # [batch, width, 1], a unit vector
+
+
+class Matcher(Network):
+    kind = "matcher"
+    mixed_precision = False
+
+    idf: Tensor
+    salience: Tensor
+    starts_word: Tensor
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self.tokens = nn.Embedding(config["vocabulary"], config["token_width"]).requires_grad_(False)
+        # One-dimensional, so that int8 leaves them exact.
+        for name in ("idf", "salience", "starts_word"):
+            self.register_buffer(name, torch.ones(config["vocabulary"]))
+        self.importance = nn.Parameter(torch.zeros(config["vocabulary"]))
+        self.meaning = nn.Linear(config["token_width"], _MEANING_WIDTH)
+        self.token_head = _layers(_TOKEN_FEATURES + _MEANING_WIDTH, 2 * _CHANNELS)
+        self.head = _layers(2 * _CHANNELS + _PAIR_FEATURES, 1)
+
+    def forward(self, left_ids: Tensor, right_ids: Tensor) -> Tensor:
+        query, candidate = self._read(left_ids), self._read(right_ids)
+        word_cosines = (query.words @ candidate.words.transpose(1, 2)).relu()  # [batch, query, candidate]
+        best = word_cosines.amax(dim=2)
+        features = self._token_features(query, candidate, word_cosines, best)  # [batch, query, features]
+        # As rows of one matrix, which exports as Gemm. int8 leaves that in float, and so keeps its batches.
+        rows = torch.cat([features.flatten(0, 1) - 0.5, self.meaning(query.tokens.flatten(0, 1))], dim=1)
+        log_weights, values = self.token_head(rows).reshape(*best.shape, 2 * _CHANNELS).split(_CHANNELS, dim=2)
+        prior = self.importance[query.ids] + 2 * query.rarity
+        weights = (log_weights + prior[..., None]).clamp(max=20).exp() * (query.real * query.share)[..., None]
+        sums, totals = (weights * (values + 2 * best[..., None])).sum(dim=1), weights.sum(dim=1) + 1e-6
+        means = sums / totals  # [batch, channels]
+        # The second mean is shrunk towards zero, so that a long query's match can count for more than a short one's.
+        pooled = torch.cat([means, sums / (totals + 20), _pair_features(query, candidate, word_cosines)], dim=1)
+        return (_LOGITS_PER_UNIT * (self.head(pooled) + means.mean(dim=1, keepdim=True) - 1)).sigmoid()
+
+    def _read(self, ids: Tensor) -> _Text:
+        # Both sides arrive padded to one length, and a query is often the shorter by half.
+        ids = ids[:, : (ids != self.config["pad_id"]).any(dim=0).nonzero()[-1, 0] + 1]
+        real = ((ids != self.config["pad_id"]) & (torch.arange(ids.shape[1], device=ids.device) > 0)).float()
+        tokens, rarity = self.tokens(ids), self.idf[ids]
+        weight = rarity * self.salience[ids] * real
+        word = self.starts_word[ids].cumsum(dim=1)
+        same_word = (word[:, :, None] == word[:, None, :]).float() * real[:, None, :] * real[:, :, None]
+        words = _unit((same_word * weight[:, None, :]) @ tokens)
+        mean = _unit(weight[:, None, :] @ tokens).transpose(1, 2)
+        return _Text(ids, real, rarity, weight, tokens, words, same_word, 1 / same_word.sum(dim=2).clamp(min=1), mean)
+
+    def _token_features(self, query: _Text, candidate: _Text, word_cosines: Tensor, best_word: Tensor) -> Tensor:
+        cosines = (query.tokens @ candidate.tokens.transpose(1, 2)).relu() * candidate.real[:, None, :]
+        best, close = cosines.amax(dim=2), _sharpened(cosines) * query.real[:, :, None]
+        # Both this token and the next one match, in order. Shifted by one, it is the same for the token before.
+        pairs = (close * pad(close, (0, 1, 0, 1))[:, 1:, 1:]).amax(dim=2)
+        over_word = query.same_word @ torch.stack([best, query.rarity], dim=2) * query.share[..., None]
+        columns = [
+            best,
+            _exact(best),
+            best_word,
+            _exact(best_word),
+            pad(pairs, (1, 0))[:, :-1],
+            pairs,
+            (1 + (_sharpened(word_cosines) @ candidate.share[..., None])[..., 0]).log(),  # a soft count of matches
+            (close * _earliness(candidate)[:, None, :]).amax(dim=2),
+            query.rarity,
+            self.salience[query.ids].log(),
+            query.share,
+            query.real.cumsum(dim=1) / (query.real.sum(dim=1, keepdim=True) + 1e-6),
+        ]
+        topical = [3 * (query.words @ candidate.mean), 2 * (query.words @ query.mean)]
+        return torch.cat([torch.stack(columns, dim=2), over_word, *topical], dim=2)
+
+    def graph(self) -> Graph:
+        return Graph(_BUNDLE_BATCH)
+
+
+def _pair_features(query: _Text, candidate: _Text, word_cosines: Tensor) -> Tensor:
+    """[batch, features]: how much of the candidate the query covers, and how long each is."""
+    best = word_cosines.amax(dim=1)  # [batch, candidate]
+    close = _sharpened(best)
+    sizes = torch.stack([part.sum(dim=1) for text in (query, candidate) for part in (text.real, text.weight)], dim=1)
+    _, query_weight, length, weight = (sizes + 1e-6).unbind(dim=1)
+    passages = avg_pool1d((close * candidate.weight)[:, None], _PASSAGE, 1, _PASSAGE // 2)[:, 0]
+    columns = [
+        2 * (query.mean * candidate.mean).sum(dim=(1, 2)),
+        (best * candidate.weight).sum(dim=1) / weight,
+        (close * candidate.weight).sum(dim=1) / weight,
+        close.sum(dim=1) / length,
+        (close * _sharpened(_earliness(candidate))).sum(dim=1) / 2,
+        passages.amax(dim=1) * _PASSAGE / query_weight,
+        ((1 - best) * candidate.weight).amax(dim=1),
+    ]
+    return torch.cat([torch.stack(columns, dim=1), (1 + sizes).log() - 3], dim=1)
+
+
+def _layers(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, outputs))
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return vectors * ((vectors * vectors).sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
+
+
+def _sharpened(cosines: Tensor) -> Tensor:
+    """The fourth power, by products, which ONNX Runtime computes far faster than a power."""
+    squares = cosines * cosines
+    return squares * squares
+
+
+def _exact(cosines: Tensor) -> Tensor:
+    """A ramp and not a step, so that rounding cannot make a score jump."""
+    return (20 * (cosines - 0.93)).clamp(0, 1)
+
+
+def _earliness(text: _Text) -> Tensor:
+    return 1 / (1 + text.real.cumsum(dim=1) / 8)
+
+
+def new_matcher(
+    table: TokenTable, width: int, max_length: int, documents: Iterable[str]
+) -> tuple[Matcher, TokenPairFeaturizer]:
+    """Untrained, with the IDF of `documents`."""
+    featurizer = table.featurizer(max_length)
+    vectors = torch.from_numpy(table.vectors[:, :width])
+    network = Matcher(
+        {"vocabulary": len(vectors), "token_width": vectors.shape[1], "pad_id": featurizer.settings.pad_id}
+    )
+    lengths = vectors.norm(dim=-1).clamp(min=1e-6)
+    prefix = getattr(featurizer.tokenizer.model, "continuing_subword_prefix", None)
+    pieces = [at for token, at in featurizer.tokenizer.get_vocab().items() if prefix and token.startswith(prefix)]
+    with torch.no_grad():
+        network.tokens.weight.copy_(vectors / lengths[:, None])
+        network.salience.copy_(lengths / lengths.median())
+        network.starts_word[pieces] = 0
+        network.idf.copy_(torch.from_numpy(_token_idf(featurizer, documents, len(vectors))))
+    return network, TokenPairFeaturizer(featurizer)
+
+
+def _token_idf(featurizer: TokenFeaturizer, documents: Iterable[str], vocabulary: int) -> np.ndarray:
+    """Over the public vocabulary's ids, so that no word of the corpus is stored. A token never seen has about 1.3."""
+    counts, total = np.zeros(vocabulary), 0
+    for document in documents:
+        counts[featurizer.sentence_ids(document)[0]] += 1  # once for each id, however often it is listed
+        total += 1
+    return 1.3 * np.log((total + 2) / (counts + 1)) / np.log(total + 2)
