@@ -1,8 +1,9 @@
 """Everything that a deployed bundle needs, and nothing that imports a training library."""
 
 from clinsim.runtime.index import Index
+from clinsim.runtime.loading import load
 from clinsim.runtime.pipeline import Scored
 from clinsim.runtime.ranking import Hit, Ranking
-from clinsim.runtime.scorer import Scorer, load
+from clinsim.runtime.scorer import Scorer
 
 __all__ = ["Hit", "Index", "Ranking", "Scored", "Scorer", "load"]

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from clinsim.data.scale import format_scale
+from clinsim.runtime.cascade_manifest import STAGES, CascadeManifest
 from clinsim.runtime.linked_file import VECTORS_VARIABLE
-from clinsim.runtime.manifest import CARD_FILE, Manifest
+from clinsim.runtime.manifest import CARD_FILE, Manifest, Origin, read_manifest
 
 # What Markdown would read as markup or turn into a link, anywhere in a line.
 MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$@]|:(?=//)|(?<=www)\.")
@@ -22,6 +23,20 @@ model.score([("No chest pain.", "Denies chest pain.")])
 ```
 
 `distill bench path/to/this/folder` checks the files, and this model's scores and speed on your machine."""
+
+_CASCADE_USE = """\
+```python
+import clinsim
+
+model = clinsim.load("path/to/this/folder")
+model.rerank("chest pain on exertion", ["Knee pain.", "Angina when climbing stairs."], budget_ms=300)
+```"""
+
+_STAGES = """\
+1. `fast/`, {fast}, ranks every candidate, in at most {split.share:.0%} of a deadline.
+2. `slow/`, {slow}, ranks the best of them again in the time that is left, or the best {split.depth} with no deadline.
+
+Each is a bundle, whose own card gives its limits and what it holds. Scores run from 0 to 1, and fall with rank."""
 
 _PRIVACY = """\
 The vocabulary is the public one of the checkpoint that the model started from. None is built from the user's text.
@@ -43,9 +58,25 @@ def write_card(folder: Path, manifest: Manifest, figures: Mapping[str, str] | No
         "Vectors": _linked_vectors(manifest),
         "Privacy": _PRIVACY + (_LEXICON if getattr(manifest.featurizer, "lexicon", ()) else ""),
     }
+    _write(folder, manifest.origin, "Scores how alike two sentences are in meaning.", sections)
+
+
+def write_cascade_card(folder: Path, manifest: CascadeManifest, figures: Mapping[str, str] | None = None) -> None:
+    fast, slow = (_plain(read_manifest(folder / stage).origin.label) for stage in STAGES)
+    sections = {
+        "Use": _CASCADE_USE,
+        "Stages": _STAGES.format(fast=fast, slow=slow, split=manifest.split),
+        "Stand-ins": _stand_ins(manifest),
+        "Data": _data(manifest),
+        "Metrics": _metrics(figures),
+    }
+    _write(folder, manifest.origin, "Reranks a search engine's hits for a query.", sections)
+
+
+def _write(folder: Path, origin: Origin, purpose: str, sections: Mapping[str, str]) -> None:
     blocks = [
-        f"# {_plain(manifest.origin.label)}",
-        "Scores how alike two sentences are in meaning. **It is not validated for clinical decisions.**",
+        f"# {_plain(origin.label)}",
+        f"{purpose} **It is not validated for clinical decisions.**",
         *(f"## {title}\n\n{text}" for title, text in sections.items() if text),
     ]
     (folder / CARD_FILE).write_text("\n\n".join(blocks) + "\n", encoding="utf-8", newline="\n")
@@ -66,7 +97,7 @@ def _origin(manifest: Manifest) -> str:
     return "\n".join(f"- {name}: {_plain(str(value))}" for name, value in facts.items() if value is not None)
 
 
-def _stand_ins(manifest: Manifest) -> str:
+def _stand_ins(manifest: Manifest | CascadeManifest) -> str:
     if not manifest.origin.stand_ins:
         return ""
     return (
@@ -75,7 +106,7 @@ def _stand_ins(manifest: Manifest) -> str:
     )
 
 
-def _data(manifest: Manifest) -> str:
+def _data(manifest: Manifest | CascadeManifest) -> str:
     origin = manifest.origin
     if origin.data is None:
         return "clinsim did not train this model. The card of its checkpoint names its data and licence."

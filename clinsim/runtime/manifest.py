@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
@@ -32,6 +34,9 @@ FeaturizerSettings = Annotated[
 _SINCE_FORMAT_2 = ("head",)
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _COPY_AGAIN = "Copy the whole folder again, or export the model again."
+_DAMAGED = f"is damaged, or is not a clinsim manifest. {_COPY_AGAIN}"
+
+_Schema = TypeVar("_Schema", bound=BaseModel)
 
 
 class Origin(BaseModel):
@@ -79,11 +84,41 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
     content = manifest.model_dump(mode="json") | {"checksums": {path.name: checksum(path) for path in files}}
     # A bundle that needs nothing of format 2 stays readable by a clinsim that knows only format 1.
     content["format"] = 2 if any(content[name] for name in _SINCE_FORMAT_2) else 1
-    content["seal"] = fingerprint(content)
-    (folder / MANIFEST_FILE).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    write_sealed(content, folder)
+
+
+def write_sealed(content: dict[str, Any], folder: Path) -> None:
+    sealed = content | {"seal": fingerprint(content)}
+    (folder / MANIFEST_FILE).write_text(json.dumps(sealed, indent=2) + "\n", encoding="utf-8")
+
+
+def is_cascade(folder: Path) -> bool:
+    return _content(folder).get("kind") == "cascade"
 
 
 def read_manifest(folder: Path) -> Manifest:
+    if is_cascade(folder):
+        raise ClinsimError(
+            f"{folder} is a cascade of two models. Open it with clinsim.load, or give its folder fast/ or slow/."
+        )
+    return read_sealed(folder, Manifest)
+
+
+def read_sealed(folder: Path, schema: type[_Schema]) -> _Schema:
+    path, content = folder / MANIFEST_FILE, _content(folder)
+    try:
+        seal = content.pop("seal")
+        manifest = schema.model_validate(content)
+    except (ValidationError, KeyError):
+        raise ClinsimError(f"{path} {_DAMAGED}") from None
+    if not all(_PLAIN_NAME.fullmatch(name) for name in content.get("checksums", ())):
+        raise ClinsimError(f"{path} names a file outside the bundle, which is not allowed. {_COPY_AGAIN}")
+    if seal != fingerprint(content):
+        raise ClinsimError(f"{path} is damaged: it was changed after export. {_COPY_AGAIN}")
+    return manifest
+
+
+def _content(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST_FILE
     if not path.is_file():
         cause = f"it has no {MANIFEST_FILE}" if folder.is_dir() else "there is no such folder"
@@ -95,23 +130,30 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder} has bundle format {content['format']}, and this clinsim reads up to {BUNDLE_FORMAT}. "
                 "Upgrade to a newer clinsim."
             )
-        seal = content.pop("seal")
-        manifest = Manifest.model_validate(content)
-    except (ValueError, ValidationError, KeyError, TypeError):
-        raise ClinsimError(f"{path} is damaged, or is not a clinsim manifest. {_COPY_AGAIN}") from None
-    if not all(_PLAIN_NAME.fullmatch(name) for name in manifest.checksums):
-        raise ClinsimError(f"{path} names a file outside the bundle, which is not allowed. {_COPY_AGAIN}")
-    if seal != fingerprint(content):
-        raise ClinsimError(f"{path} is damaged: it was changed after export. {_COPY_AGAIN}")
-    return manifest
+    except (ValueError, KeyError, TypeError):
+        raise ClinsimError(f"{path} {_DAMAGED}") from None
+    return content
 
 
 def verify_files(manifest: Manifest, folder: Path) -> None:
     for name in sorted({MODEL_FILE, REFERENCE_FILE, *manifest.featurizer.files, *manifest.checksums}):
-        path = folder / name
-        if not path.is_file():
-            raise ClinsimError(f"The bundle {folder} is incomplete: {name} is missing. {_COPY_AGAIN}")
-        if not path.resolve().is_relative_to(folder.resolve()):
-            raise ClinsimError(f"{path} is a link to a file outside the bundle. Copy the file itself (cp -L).")
-        if checksum(path) != manifest.checksums.get(name):
-            raise ClinsimError(f"The bundle {folder} is damaged: {name} does not match its checksum. {_COPY_AGAIN}")
+        verify_file(folder, name, manifest.checksums.get(name))
+
+
+def verify_file(folder: Path, name: str, expected: str | None) -> None:
+    path = folder / name
+    if not path.is_file():
+        raise ClinsimError(f"The bundle {folder} is incomplete: {name} is missing. {_COPY_AGAIN}")
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise ClinsimError(f"{path} is a link to a file outside the bundle. Copy the file itself (cp -L).")
+    if checksum(path) != expected:
+        raise ClinsimError(f"The bundle {folder} is damaged: {name} does not match its checksum. {_COPY_AGAIN}")
+
+
+@contextmanager
+def readable(folder: Path) -> Iterator[None]:
+    """Names the file of a bundle that the system would not let us read."""
+    try:
+        yield
+    except OSError as error:
+        raise ClinsimError(f"Cannot read {error.filename or folder}: {error.strerror}.") from None

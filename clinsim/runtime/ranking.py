@@ -1,14 +1,13 @@
 """Scoring as many candidates as a deadline allows."""
 
+import math
 import string
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import overload
+from dataclasses import dataclass, field
+from typing import NamedTuple, overload
 
 import numpy as np
-
-from clinsim.runtime.pipeline import Scored
 
 # The work stops at this share of the budget. The rest covers sorting and the jitter of the last chunk.
 _USABLE_SHARE = 0.96
@@ -38,6 +37,10 @@ class Ranking(Sequence[Hit]):
     scored: int
     offered: int
     truncated: int
+    cut: tuple[int, ...] = field(default=(), compare=False)  # the places of the `truncated` candidates
+    depths: tuple[int, ...] = field(
+        default=(), compare=False
+    )  # the candidates that each model reached; a cascade has two
 
     @overload
     def __getitem__(self, place: int) -> Hit: ...
@@ -50,16 +53,38 @@ class Ranking(Sequence[Hit]):
         return len(self.hits)
 
 
-def rank(chunks: Sequence[Scored], offered: int, top_k: int | None) -> Ranking:
-    """`chunks` hold the scores of the first candidates, in order."""
-    scores = np.concatenate([chunk.scores for chunk in chunks]) if chunks else np.empty(0)
+class Request(NamedTuple):
+    """A checked call to `rerank`."""
+
+    query: str
+    top_k: int | None
+    started: float  # on the clock of time.perf_counter
+    budget_seconds: float = math.inf
+
+
+class Reached(NamedTuple):
+    """A run of candidates, in the order given."""
+
+    scores: np.ndarray
+    cut: np.ndarray  # whether each lost text to the length limit
+
+    @classmethod
+    def of(cls, chunks: Sequence["Reached"]) -> "Reached":
+        if not chunks:
+            return cls(np.empty(0), np.empty(0, bool))
+        return cls(*map(np.concatenate, zip(*chunks, strict=True)))
+
+
+def rank(reached: Reached, offered: int, top_k: int | None, later_depths: tuple[int, ...] = ()) -> Ranking:
+    """`reached` holds the first of the candidates offered."""
+    scores, cut = reached.scores, tuple(np.flatnonzero(reached.cut).tolist())
     contenders = np.arange(len(scores))
     if top_k is not None and 0 < top_k < len(scores):
         contenders = np.flatnonzero(scores >= np.partition(scores, -top_k)[-top_k])
     # Stable, so that ties keep the first stage's order.
     order = contenders[np.argsort(-scores[contenders], kind="stable")][:top_k]
     hits = tuple(map(Hit, order.tolist(), scores[order].tolist()))
-    return Ranking(hits, len(scores), offered, sum(chunk.truncated for chunk in chunks))
+    return Ranking(hits, len(scores), offered, len(cut), cut, (len(scores), *later_depths))
 
 
 def ranking_seconds(count: int, top_k: int | None) -> float:
@@ -78,7 +103,7 @@ def text_cost(text: str, max_length: int, other_tokens: float = 0) -> float:
 
 
 def score_until(
-    score_range: Callable[[int, int], Scored],
+    score_range: Callable[[int, int], Reached],
     cost_of: Callable[[int], float],
     count: int,
     started: float,
@@ -86,14 +111,14 @@ def score_until(
     top_k: int | None = None,
     step: int = 1,
     clock: Callable[[], float] = time.perf_counter,
-) -> list[Scored]:
+) -> list[Reached]:
     """Scores candidates in order, in chunks sized by the pace of this very call, and leaves time to rank them.
 
     Candidates are taken `step` at a time, and `cost_of(n)` is the relative cost of the step that starts at n.
     The first step has no pace to go by, so it is taken whenever any time is left.
     """
     deadline = started + budget_seconds * _USABLE_SHARE
-    chunks: list[Scored] = []
+    chunks: list[Reached] = []
     done, cost_done, pace = 0, 0.0, 0.0  # the pace is in seconds for a unit of cost
     began = now = clock()
     while done < count:

@@ -1,5 +1,6 @@
 """A loaded bundle. It can only predict, and it does not know how it was made."""
 
+import math
 import os
 import time
 import warnings
@@ -16,32 +17,29 @@ from clinsim.errors import ClinsimError, TruncationWarning
 from clinsim.runtime.comparison import Comparison, Encodings
 from clinsim.runtime.index import Index, read_index
 from clinsim.runtime.inputs import Texts, checked_pairs
-from clinsim.runtime.manifest import HEAD_FILE, MODEL_FILE, Manifest, read_manifest, verify_files
+from clinsim.runtime.manifest import HEAD_FILE, MODEL_FILE, Manifest, read_manifest, readable, verify_files
 from clinsim.runtime.pipeline import Pipeline, Scored
-from clinsim.runtime.ranking import Ranking, rank, score_until, text_cost
+from clinsim.runtime.ranking import Ranking, Reached, Request, rank, score_until, text_cost
 from clinsim.runtime.session import open_graph
+from clinsim.runtime.windows import best_windows, fit_test, split
 
-_WINDOW = 4096  # sentences held as tokens at once
+_BLOCK = 4096  # sentences held as tokens at once
 _INDEX_STEP = 256  # a dot product is cheaper than planning for it, so indexed candidates are planned in blocks
-
-
-def load(bundle: str | os.PathLike[str], threads: int = 1, *, exact: bool = False) -> "Scorer":
-    """Opens a bundle after checking its files. With `exact`, a pair's score never depends on its batch mates."""
-    return Scorer(bundle, threads, exact=exact)
 
 
 class Scorer:
     """Safe to call from several threads: no call changes it."""
 
-    def __init__(self, bundle: str | os.PathLike[str], threads: int = 1, *, exact: bool = False) -> None:
+    def __init__(
+        self, bundle: str | os.PathLike[str], threads: int = 1, *, exact: bool = False, windows: bool = False
+    ) -> None:
         if not isinstance(threads, Integral) or threads < 1:
             raise ClinsimError(f"threads must be a whole number from 1, not {threads!r}.")
         folder = Path(bundle)
-        try:
+        with readable(folder):
             self._manifest: Manifest = read_manifest(folder)
             verify_files(self._manifest, folder)
-        except OSError as error:
-            raise ClinsimError(f"Cannot read {error.filename or folder}: {error.strerror}.") from None
+        self._windows = windows
         self._identity: str = self._manifest.identity
         self._pipeline: Pipeline = open_pipeline(folder, self._manifest, threads, exact)
         # A deadline has its own threads, or its batches would queue behind those of another caller's long list.
@@ -96,17 +94,7 @@ class Scorer:
         if budget_ms is not None and not (isinstance(budget_ms, Real) and budget_ms > 0):
             raise ClinsimError(f"budget_ms must be a number above 0, not {budget_ms!r}. Pass None for no deadline.")
         offered = self._own(candidates) if isinstance(candidates, Index) else Texts(candidates, "candidate")
-        pipeline = self._pipeline if budget_ms is None else replace(self._pipeline, pool=self._deadline_pool)
-        score_range, count = self._range_scorer(pipeline, query, offered), len(offered)
-        if budget_ms is None:
-            if isinstance(offered, Texts):
-                offered.check_all()  # so that a fault at the end wastes no work
-            chunks = [score_range(start, start + _WINDOW) for start in range(0, count, _WINDOW)]
-        else:
-            step = _INDEX_STEP if isinstance(offered, Index) else 1
-            cost_of = self._cost_model(query, offered)
-            chunks = score_until(score_range, cost_of, count, started, budget_ms / 1000, top_k, step)
-        return rank(chunks, count, top_k)
+        return self._rank(Request(query, top_k, started, math.inf if budget_ms is None else budget_ms / 1000), offered)
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """One unit vector for each text, as float32 rows. Warns with a count if any text was truncated."""
@@ -142,8 +130,8 @@ class Scorer:
     def _vectors(self, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
         """Each text's vector, and whether it was truncated."""
         texts.check_all()
-        windows = [texts[at : at + _WINDOW] for at in range(0, len(texts), _WINDOW)] or [[""]]  # gives the width
-        vectors, cut = zip(*map(self._pipeline.outputs, windows), strict=True)
+        blocks = [texts[at : at + _BLOCK] for at in range(0, len(texts), _BLOCK)] or [[""]]  # gives the width
+        vectors, cut = zip(*map(self._pipeline.outputs, blocks), strict=True)
         return np.concatenate(vectors)[: len(texts)], np.concatenate(cut)[: len(texts)]
 
     def _own(self, index: Index) -> Index:
@@ -151,25 +139,61 @@ class Scorer:
             raise ClinsimError("This index was made by another model. Encode the candidates again with this one.")
         return index
 
-    def _range_scorer(self, pipeline: Pipeline, query: str, candidates: Texts | Index) -> Callable[[int, int], Scored]:
-        if not pipeline.encodes_apart:
-            assert not isinstance(candidates, Index)
-            return lambda start, stop: pipeline.score([(query, text) for text in candidates[start:stop]])
-        encoded = pipeline.encode([query])
+    def _rank(self, request: Request, candidates: Texts | Index) -> Ranking:
+        return rank(self._reach(request, candidates), len(candidates), request.top_k)
 
-        def score_range(start: int, stop: int) -> Scored:
-            if isinstance(candidates, Index):
-                return pipeline.compare(encoded, Encodings(candidates._vectors, candidates._truncated)[start:stop])
-            return pipeline.compare(encoded, pipeline.encode(candidates[start:stop]))
-
-        return score_range
-
-    def _cost_model(self, query: str, candidates: Texts | Index) -> Callable[[int], float]:
-        if isinstance(candidates, Index):
-            return lambda place: 1.0
+    def _reach(self, request: Request, candidates: Texts | Index) -> Reached:
+        """Scores candidates in the order given, until they or the budget run out."""
+        timed = request.budget_seconds < math.inf
+        pipeline = replace(self._pipeline, pool=self._deadline_pool) if timed else self._pipeline
+        read, count = _reader(pipeline, request.query), len(candidates)
         limit = self.max_length
-        query_tokens = 0 if self.two_towers else text_cost(query, limit)
-        return lambda place: text_cost(candidates[place], limit, query_tokens)
+        query_tokens = 0 if self.two_towers else text_cost(request.query, limit)
+        if isinstance(candidates, Index):
+            if self._windows:
+                raise ClinsimError("An index holds one vector for each text, so it has no windows. Pass the texts.")
+            vectors = Encodings(candidates._vectors, candidates._truncated)
+            return _in_chunks(lambda start, stop: read(vectors[start:stop]), lambda _: 1.0, count, request, _INDEX_STEP)
+        if not timed:
+            candidates.check_all()  # so that a fault at the end wastes no work
+        if self._windows:
+            fits = fit_test(pipeline, request.query)
+            windows = (split(candidates[place], fits, limit) for place in range(count))
+            return best_windows(windows, read, lambda text: text_cost(text, limit, query_tokens), request)
+        return _in_chunks(
+            lambda start, stop: read(candidates[start:stop]),
+            lambda place: text_cost(candidates[place], limit, query_tokens),
+            count,
+            request,
+        )
+
+
+def _reader(pipeline: Pipeline, query: str) -> Callable[[list[str] | Encodings], Reached]:
+    """Scores texts, or an index's vectors, against a query that two towers encode only once."""
+    encoded = pipeline.encode([query]) if pipeline.encodes_apart else None
+
+    def read(given: list[str] | Encodings) -> Reached:
+        if encoded is None:
+            assert isinstance(given, list)
+            scores, cut = pipeline.outputs([(query, text) for text in given])
+            return Reached(scores[:, 0], cut)
+        others = pipeline.encode(given) if isinstance(given, list) else given
+        return Reached(pipeline.compare(encoded, others).scores, encoded.truncated | others.truncated)
+
+    return read
+
+
+def _in_chunks(
+    score_range: Callable[[int, int], Reached],
+    cost_of: Callable[[int], float],
+    count: int,
+    request: Request,
+    step: int = 1,
+) -> Reached:
+    if request.budget_seconds == math.inf:
+        return Reached.of([score_range(start, start + _BLOCK) for start in range(0, count, _BLOCK)])
+    started, budget = request.started, request.budget_seconds
+    return Reached.of(score_until(score_range, cost_of, count, started, budget, request.top_k, step))
 
 
 def open_pipeline(folder: Path, manifest: Manifest, threads: int, exact: bool) -> Pipeline:

@@ -127,6 +127,7 @@ def cohere_reply(body: RerankBody, about: About, version: str, keep_unscored: bo
             "scored": ranking.scored,
             "offered": ranking.offered,
             "truncated": ranking.truncated,
+            "cut": list(ranking.cut),
         },
     )
     return Answer(_json(reply), ranking.offered, ranking.scored, ranking.truncated)

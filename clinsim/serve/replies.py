@@ -50,6 +50,7 @@ class CohereMeta(TypedDict):
     scored: int
     offered: int
     truncated: int
+    cut: list[int]  # the indexes of the truncated documents
 
 
 class CohereReply(TypedDict):

@@ -10,25 +10,30 @@ import typer
 from clinsim.errors import ClinsimError
 from clinsim.serve.limits import DEFAULT_LIMITS, Limits
 from distill.cli.options import (
+    SEARCH_PANEL,
     ColumnsOption,
     EncodingOption,
+    FirstStageOption,
     GroupByOption,
     ScaleOption,
+    SearchOption,
     SkipBadRowsOption,
     read_options,
 )
 
 _API_KEY_VARIABLE = "CLINSIM_API_KEY"
+_DATA_HELP = "A file, a folder of splits, sample, stsb, biosses, mqp or hf:ID."
 
 BundleArgument = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder under a run's bundles/.")]
 ThreadsOption = Annotated[int, typer.Option(min=1, metavar="N", help="CPU threads to score on.")]
 ExactOption = Annotated[
     bool, typer.Option("--exact", help="Score one input at a time, so that batch mates cannot move a score. Slower.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-DataOption = Annotated[
-    str, typer.Option(metavar="NAME|PATH", help="A file, a folder of splits, sample, stsb, biosses, mqp or hf:ID.")
+WindowsOption = Annotated[
+    bool, typer.Option("--windows", help="Read a long candidate as overlapping windows, and give it their best score.")
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+DataOption = Annotated[str, typer.Option(metavar="NAME|PATH", help=_DATA_HELP)]
 ModelsOption = Annotated[Path | None, typer.Option(metavar="DIR", help="A folder made by `distill fetch`.")]
 OfflineOption = Annotated[bool, typer.Option("--offline", help="Never download.")]
 DeadlineOption = Annotated[
@@ -61,7 +66,7 @@ def score(
 
 def evaluate(
     bundle: BundleArgument,
-    data: DataOption,
+    data: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=_DATA_HELP)] = None,
     split: Annotated[str, typer.Option(help="train, dev or test. A single file is used whole.")] = "test",
     as_json: JsonOption = False,
     threads: ThreadsOption = 1,
@@ -73,8 +78,26 @@ def evaluate(
     encoding: EncodingOption = None,
     group_by: GroupByOption = None,
     skip_bad_rows: SkipBadRowsOption = False,
+    search: SearchOption = None,
+    first_stage: FirstStageOption = None,
+    candidates: Annotated[
+        int, typer.Option(min=1, metavar="N", help="First-stage hits to rerank.", rich_help_panel=SEARCH_PANEL)
+    ] = 100,
+    budget_ms: Annotated[
+        float, typer.Option(metavar="MS", help="The time allowed for one query.", rich_help_panel=SEARCH_PANEL)
+    ] = 300,
+    write_run: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save the deadline's rankings as a TREC run.", rich_help_panel=SEARCH_PANEL),
+    ] = None,
+    windows: WindowsOption = False,
 ) -> None:
-    """Measure a bundle's accuracy on scored pairs."""
+    """Measure a bundle's accuracy on scored pairs, or what it adds to a search."""
+    if (data is None) == (search is None):
+        raise ClinsimError("Give either --data, with scored pairs, or --search, with judged queries.")
+    if search is None and (first_stage or write_run or windows):
+        raise ClinsimError("--first-stage, --write-run and --windows are for --search. Leave them out with --data.")
+    _check_budget(budget_ms)
     from clinsim.data import load_scored
     from clinsim.data.sources import SAMPLE
     from clinsim.progress import notice
@@ -82,7 +105,16 @@ def evaluate(
     from distill.cli.evaluation import evaluate_bundle
     from distill.cli.scoring import showing_columns
 
-    model = load(bundle, threads, exact=exact)
+    model = load(bundle, threads, exact=exact, windows=windows)
+    if search is not None:
+        from clinsim.search.loading import load_collection
+        from distill.cli.search_evaluation import SearchOptions, evaluate_search
+
+        collection = load_collection(search, first_stage, encoding, skip_bad_rows)
+        measured = evaluate_search(model, collection, SearchOptions(split, candidates, budget_ms, write_run))
+        print(measured.model_dump_json() if as_json else measured.describe())
+        return
+    assert data is not None
     options = read_options(columns, scale, encoding, group_by, skip_bad_rows)
     with showing_columns():
         scored = load_scored(data, options, split=split, models=models, offline=offline)
@@ -126,6 +158,7 @@ def rerank(
     threads: ThreadsOption = 1,
     exact: ExactOption = False,
     encoding: EncodingOption = None,
+    windows: WindowsOption = False,
 ) -> None:
     """Print each candidate's index (its line, counted from 0) and score, best first."""
     _check_budget(budget_ms)
@@ -136,7 +169,7 @@ def rerank(
     lines = read_sentences(file, encoding, keep_blank=True)
     if not any(lines):
         raise ClinsimError(f"{file} has no candidates. Put one on each line.")
-    print_ranking(load(bundle, threads, exact=exact), query, lines, top_k, budget_ms, show_text)
+    print_ranking(load(bundle, threads, exact=exact, windows=windows), query, lines, top_k, budget_ms, show_text)
 
 
 def serve(
@@ -169,6 +202,7 @@ def serve(
     workers: Annotated[
         int, typer.Option(min=1, metavar="N", help="Processes that score, each with its own copy of the model.")
     ] = 1,
+    windows: WindowsOption = False,
 ) -> None:
     """Serve a bundle over HTTP: scores, reranking for Cohere's and TEI's clients, and embeddings for OpenAI's."""
     _check_budget(budget_ms)
@@ -178,7 +212,7 @@ def serve(
     require_extra()
     key = os.environ.get(_API_KEY_VARIABLE) if api_key is None else api_key
     limits = Limits(max_body_bytes, max_candidates, max_queue, connections=max_connections)
-    open_model = partial(load, bundle, threads, exact=exact)
+    open_model = partial(load, bundle, threads, exact=exact, windows=windows)
     run_server(open_model, host, port, key, limits, budget_ms, keep_unscored=keep_unscored, workers=workers)
 
 

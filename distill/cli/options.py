@@ -1,5 +1,6 @@
 """The flags that settle how a file of pairs is read, shared by every command that reads one."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,6 +8,7 @@ import typer
 from clinsim.data import ReadOptions, parse_scale
 
 _PANEL = "Reading data"
+SEARCH_PANEL = "Search"
 
 ColumnsOption = Annotated[
     str | None,
@@ -47,6 +49,24 @@ GroupByOption = Annotated[
 SkipBadRowsOption = Annotated[
     bool,
     typer.Option("--skip-bad-rows", help="Count bad rows and go on, instead of stopping.", rich_help_panel=_PANEL),
+]
+SearchOption = Annotated[
+    str | None,
+    typer.Option(
+        "--search",
+        metavar="DIR",
+        help="A corpus with any queries and judgments, as BEIR or TREC lays them out; or sample.",
+        rich_help_panel=SEARCH_PANEL,
+    ),
+]
+FirstStageOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--first-stage",
+        metavar="FILE",
+        help="Your own engine's hits, as a TREC run. By default the first stage is BM25.",
+        rich_help_panel=SEARCH_PANEL,
+    ),
 ]
 
 

@@ -10,6 +10,7 @@ from clinsim.data import Pair
 from clinsim.progress import notice
 from clinsim.runtime import Scorer
 
+_CUT_LISTED = 20
 _CHUNK_ROWS = 2048
 _CHUNK_CHARACTERS = 8_000_000  # so that memory stays flat when rows are whole notes
 
@@ -46,6 +47,9 @@ def print_ranking(
     unreached = " The budget ran out before the rest." if ranking.scored < ranking.offered else ""
     notice(f"Scored {ranking.scored:,} of {ranking.offered:,} candidates.{unreached}")
     report_truncated(model, ranking.truncated, ranking.scored)
+    if ranking.cut:
+        listed = ", ".join(str(places[place]) for place in ranking.cut[:_CUT_LISTED])
+        notice(f"Scored on part of their text: {listed}{', …' * (ranking.truncated > _CUT_LISTED)}. See --windows.")
 
 
 def report_truncated(model: Scorer, truncated: int, count: int) -> None:

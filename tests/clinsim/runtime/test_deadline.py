@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from clinsim.runtime import Scored
-from clinsim.runtime.ranking import rank, ranking_seconds, score_until, text_cost
+from clinsim.runtime.ranking import Reached, rank, ranking_seconds, score_until, text_cost
 
 BUDGET = 0.3
 
@@ -17,7 +16,7 @@ def simulate(seconds, guesses=None, budget=BUDGET, spent=0.0, chunk_seconds=sum,
         nonlocal now, reached
         assert start == reached and stop <= len(seconds)
         now, reached = now + chunk_seconds(seconds[start:stop]), stop
-        return Scored(np.zeros(stop - start), 0)
+        return Reached(*np.zeros((2, stop - start)))
 
     cost_of = (guesses or seconds).__getitem__
     chunks = score_until(score_range, cost_of, len(seconds), 0.0, budget, clock=lambda: now, **options)
@@ -88,6 +87,6 @@ def test_text_past_what_the_tokenizer_reads_costs_no_more():
     ("top_k", "order"), [(None, [1, 3, 4, 2, 0]), (2, [1, 3]), (4, [1, 3, 4, 2]), (99, [1, 3, 4, 2, 0]), (0, [])]
 )
 def test_only_scored_candidates_are_ranked_and_ties_keep_their_order(top_k, order):
-    ranking = rank([Scored(np.array([1.0, 3.0]), 1), Scored(np.array([2.0, 3.0, 3.0]), 2)], 40, top_k)
+    ranking = rank(Reached(np.array([1.0, 3.0, 2.0, 3.0, 3.0]), np.array([1, 0, 0, 1, 1], bool)), 40, top_k)
     assert [hit.index for hit in ranking] == order
-    assert (ranking.scored, ranking.offered, ranking.truncated) == (5, 40, 3)
+    assert (ranking.scored, ranking.offered, ranking.truncated, ranking.cut) == (5, 40, 3, (0, 3, 4))
