@@ -1,15 +1,11 @@
-"""The quality of rankings as trec_eval defines it, and its uncertainty over queries."""
+"""The quality of rankings as trec_eval defines it."""
 
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from clinsim.results import Interval
-
 METRICS = {"ndcg10": "nDCG@10", "mrr": "MRR", "recall10": "recall@10", "recall100": "recall@100"}
-
-_RESAMPLES = 2000
 
 
 def ndcg10(ranking: Sequence[int], grades: Mapping[int, float]) -> float:
@@ -27,14 +23,6 @@ def query_metrics(rankings: Sequence[Sequence[int]], judgments: Sequence[Mapping
         recalls = [sum(rank <= cutoff for rank in ranks) / relevant for cutoff in (10, 100)]
         rows.append([ndcg10(ranking, grades), 1 / ranks[0] if ranks else 0.0, *recalls])
     return dict(zip(METRICS, np.array(rows).T, strict=True))
-
-
-def mean_interval(values: np.ndarray) -> Interval:
-    """By resampling queries. Given each query's difference between two rankers, it is their paired interval."""
-    generator = np.random.default_rng(0)
-    means = [values[generator.integers(len(values), size=len(values))].mean() for _ in range(_RESAMPLES)]
-    low, high = np.percentile(means, [2.5, 97.5])
-    return float(low), float(high)
 
 
 def reranked(hits: Sequence[int], order: Sequence[int]) -> list[int]:

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from clinsim.errors import ClinsimError
-from clinsim.evaluation.ranking import METRICS, mean_interval, query_metrics, reranked
+from clinsim.evaluation.metrics import mean_interval
+from clinsim.evaluation.ranking import METRICS, query_metrics, reranked
 from clinsim.progress import notice, track
 from clinsim.results import Interval, Record
 from clinsim.runtime import Ranking, Scorer

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 import pytrec_eval
-from scipy import stats
 
-from clinsim.evaluation.ranking import mean_interval, query_metrics, reranked
+from clinsim.evaluation.ranking import query_metrics, reranked
 
 TREC_NAMES = {"ndcg10": "ndcg_cut_10", "mrr": "recip_rank", "recall10": "recall_10", "recall100": "recall_100"}
 
@@ -24,11 +23,6 @@ def test_every_metric_is_trec_evals():
 
 def test_a_query_with_no_hits_counts_as_zero():
     assert [values.tolist() for values in query_metrics([[]], [{3: 1}]).values()] == [[0]] * 4
-
-
-def test_the_interval_is_close_to_students():
-    changes = np.random.default_rng(1).normal(0.05, 0.2, 300)
-    assert mean_interval(changes) == pytest.approx(stats.ttest_1samp(changes, 0).confidence_interval(), abs=0.003)
 
 
 def test_hits_that_were_not_reached_keep_their_order():
