@@ -39,10 +39,12 @@ class Attempt:
 class _Search:
     """The ways to quantize one bundle. Nothing is calibrated, written or scored until it is asked for."""
 
-    def __init__(self, source: Path, scratch: Path, pairs: Sequence[Pair], quality: Quality, max_drop: float) -> None:
+    def __init__(
+        self, source: Path, scratch: Path, pairs: Sequence[Pair], quality: Quality, max_drop: float, threads: int
+    ) -> None:
         float_manifest(source)
         self._source, self._scratch, self._pairs = source, scratch, pairs
-        self._quality, self._max_drop = quality, max_drop
+        self._quality, self._max_drop, self._threads = quality, max_drop, threads
         self.before = self._measure(source)
 
     @cached_property
@@ -74,7 +76,7 @@ class _Search:
         return math.inf if after is None else self.before - after
 
     def _measure(self, bundle: Path) -> float | None:
-        value = self._quality(load(bundle, usable_cores()))
+        value = self._quality(load(bundle, self._threads))
         return value if value is not None and math.isfinite(value) else None
 
 
@@ -86,6 +88,7 @@ def quantize_guarded(
     max_drop: float,
     *,
     static_first: bool = False,
+    threads: int = 1,
 ) -> str:
     """Fills the empty `folder` with the first int8 bundle within `max_drop`, or else the nearest, and names its method.
 
@@ -93,7 +96,7 @@ def quantize_guarded(
     `static_first` it has one try before the others.
     """
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        search = _Search(source, Path(scratch), calibration_pairs, quality, max_drop)
+        search = _Search(source, Path(scratch), calibration_pairs, quality, max_drop, threads)
         tried = [next(search.attempts("static"))] if static_first and search.seen else []
         if not tried or tried[0].drop > max_drop:
             tried += search.attempts("dynamic")
@@ -111,7 +114,12 @@ def fastest_within(source: Path, scratch: Path, dev: Pairs, max_drop: float) -> 
     gold = dev.scores
     assert gold is not None
     search = _Search(
-        source, scratch, dev.texts, lambda scorer: pearson(gold, scorer.score_counted(dev.texts).scores), max_drop
+        source,
+        scratch,
+        dev.texts,
+        lambda scorer: pearson(gold, scorer.score_counted(dev.texts).scores),
+        max_drop,
+        usable_cores(),
     )
     if search.before is None:
         raise ClinsimError("--max-drop needs a Pearson, but the gold or the bundle's scores are constant on --data.")

@@ -69,7 +69,7 @@ def _run_epoch(
         if (step % _STEPS_BETWEEN_CHECKS == 0 or step + 1 == len(batches)) and not torch.isfinite(total):
             raise ClinsimError(f"Training diverged in epoch {epoch + 1} of {phase.name}. Lower its learning_rate.")
         loss.backward()
-        nn.utils.clip_grad_norm_(modules.parameters(), 1.0, foreach=fitting.device != "mps")
+        nn.utils.clip_grad_norm_(modules.parameters(), 1.0, foreach=fitting.device != "mps")  # MPS lacks it
         optimizer.step()
         optimizer.zero_grad()
 

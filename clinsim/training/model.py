@@ -188,7 +188,8 @@ def _in_float(head: AlignmentHead, feeds: dict[str, Tensor]) -> list[Tensor]:
 def _trace(module: nn.Module, inputs: dict[str, Tensor], input_axes: Axes, output_axes: Axes, path: Path) -> None:
     with warnings.catch_warnings():
         # The tracer warns of every shape that it might have frozen. The parity check finds out whether it did.
-        warnings.simplefilter("ignore")
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        warnings.simplefilter("ignore", UserWarning)
         torch.onnx.export(
             module.eval(),
             tuple(inputs.values()),

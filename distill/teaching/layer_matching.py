@@ -104,7 +104,7 @@ def fitted_projections(batches: Sequence[Compared]) -> nn.ModuleList:
     From a random map, the first steps would bend the student to fit it, and lose what the student already knew.
     """
     student, teacher = batches[0][:2]
-    project = nn.ModuleList()
+    project = nn.ModuleList()  # solved on the CPU, since MPS has no float64
     for own, other in enumerate([0, *teacher_layers(len(student.states) - 1, len(teacher.states) - 1)]):
         inputs = torch.cat([(ours @ seen.states[own]).flatten(0, 1) for seen, _, ours, _ in batches]).cpu().double()
         outputs = (

@@ -40,13 +40,13 @@ def run_on_cluster(
     cpus = sum(node["Resources"]["CPU"] for node in nodes)
     notice(f"Ray: {len(nodes)} node(s), with {cpus:g} CPU(s) and {gpus:g} GPU(s) to use.")
 
-    task, outcomes = ray.remote(_work), dict[str, Any]()
+    # A worker that is used again would keep its GPU's memory from the next step's.
+    tasks, outcomes = {0: ray.remote(_work), 1: ray.remote(max_calls=1)(_work)}, dict[str, Any]()
     for step in steps:
         asked = resources(step.needs(), nodes, bool(gpus))
         inputs = [outcomes[needed.key] for needed in step.inputs if needed.key in outcomes]
-        outcomes[step.key] = task.options(name=step.title, max_retries=_RETRIES, **asked).remote(
-            step, store.root, asked["num_cpus"], bool(asked["num_gpus"]), *inputs
-        )
+        task = tasks[asked["num_gpus"]].options(name=step.title, max_retries=_RETRIES, **asked)
+        outcomes[step.key] = task.remote(step, store.root, asked["num_cpus"], bool(asked["num_gpus"]), *inputs)
     waiting = {outcomes[step.key]: step for step in steps}
     try:
         while waiting:

@@ -19,6 +19,7 @@ LOCAL = "local"
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
 # Ray reads this once, as it is imported. Despite its name, it keeps a cluster on loopback under Linux too.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_LONGEST_SCRATCH = 30  # bytes; Ray adds about 70
 _OBJECT_STORE_BYTES = 500_000_000  # it holds only steps; their results go to our own store
 
 
@@ -42,10 +43,20 @@ def connected(address: str) -> Iterator[None]:
             if address == LOCAL:
                 raise ClinsimError("This process has already joined a Ray cluster. Use ray='auto' to run on it.")
         elif address == LOCAL:
-            _start(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clinsim-"))), stack)
+            _start(_scratch(stack), stack)
         else:
             _join(address, stack)
         yield
+
+
+def _scratch(stack: ExitStack) -> Path:
+    """A private folder under TMPDIR, by a path so short that Ray's sockets in it stay within the system's 103 bytes."""
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="clinsim-"))
+    if len(os.fsencode(folder)) <= _LONGEST_SCRATCH:
+        return Path(folder)
+    link = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clinsim-", dir="/tmp")), "r")
+    link.symlink_to(folder)
+    return link
 
 
 @cache

@@ -52,7 +52,7 @@ class Runner:
         self.config, self.inputs, self.store = config, inputs, Store()
         # On a cluster, the GPUs need not be on this machine.
         self.device = choose_device("auto" if config.ray and config.device == "cuda" else config.device)
-        self._pace = Pace.measure(inputs.dataset.dev, self.device)
+        self._pace = Pace.measure(inputs.dataset.train, self.device)
         self._make_plan()
 
     def _make_plan(self) -> None:

@@ -10,8 +10,8 @@ from clinsim.training.device import cpu_has_bfloat16
 
 TRAINING_PASSES = 4.2  # in forward passes: the backward pass, dropout, padding and the optimizer
 LIBRARIES_BYTES = 1_000_000_000  # a worker with PyTorch loaded, a word table and a small model
-_SHARE_OF_PEAK = 0.6  # what whole models reach of a bare matrix product's pace
-_BFLOAT16_GAIN = 1.8
+_SHARE_OF_PEAK = 0.8  # what whole models reach of a bare matrix product's pace
+_BFLOAT16_GAIN = 1.9
 _CHARACTERS_PER_TOKEN = 4.2
 _LARGE_MODEL_BYTES = 200_000_000
 _LARGE_MODEL_CPUS = 4  # batches of short sentences gain little from more
@@ -52,10 +52,10 @@ class Pace:
 
 def _flops_per_second(device: str) -> float:
     clock = time.thread_time if device == "cpu" else time.perf_counter
-    left, right = torch.ones(512, 768, device=device), torch.ones(768, 3072, device=device)
+    left, right, bias = (torch.ones(shape, device=device) for shape in ((512, 768), (3072, 768), (3072,)))
     best = float("inf")
     for _ in range(6):
         started = clock()
-        (left @ right)[0, 0].item()
+        torch.nn.functional.linear(left, right, bias)[0, 0].item()
         best = min(best, clock() - started)
-    return _SHARE_OF_PEAK * 2 * left.numel() * right.shape[1] / max(best, 1e-9)
+    return _SHARE_OF_PEAK * 2 * left.numel() * len(right) / max(best, 1e-9)

@@ -107,7 +107,9 @@ class Quantize(BundleStep):
 
         source, texts = context.folder(self.below), self.training.train.texts or self.dev.texts
         static = self.training.row.static_int8
-        method = quantize_guarded(source, context.out, texts, quality, self.max_drop, static_first=static)
+        method = quantize_guarded(
+            source, context.out, texts, quality, self.max_drop, static_first=static, threads=torch.get_num_threads()
+        )
         (context.out / NOTE_FILE).write_text(method)
 
     def cost(self, pace: Pace) -> float:

@@ -138,7 +138,8 @@ def test_without_the_extra_a_study_is_planned_and_only_the_flag_is_refused(small
     assert refused.returncode == 2 and "needs the ray extra" in refused.stderr
 
 
-def test_one_program_can_start_a_local_cluster_twice(distill, tmp_path):
+def test_one_program_can_start_a_local_cluster_twice_under_a_long_tmpdir(distill, tmp_path):
+    (long := tmp_path / ("long" * 15)).mkdir()
     (tmp_path / "twice.py").write_text("""
 from distill.study.running.ray_start import connected
 for number in (1, 2):
@@ -146,4 +147,4 @@ for number in (1, 2):
         import ray
         print(ray.get(ray.remote(lambda value: value).remote(number)))
 """)
-    assert distill("python twice.py", tmp_path).stdout.split()[-2:] == ["1", "2"]
+    assert distill("python twice.py", tmp_path, TMPDIR=long).stdout.split()[-2:] == ["1", "2"]
