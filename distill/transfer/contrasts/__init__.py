@@ -19,11 +19,11 @@ class Contrast(NamedTuple):
     changed: str
 
 
-def make_contrasts(sentences: Sequence[str], count: int) -> list[Contrast]:
+def make_contrasts(sentences: Sequence[str], count: int, changer: type[Changer] = Changer) -> list[Contrast]:
     """Up to `count`, in equal shares of each kind of change that the text has room for."""
     chance = random.Random(0)
     short = [sentence for sentence in sentences if len(sentence) <= _LONGEST]
-    kinds = Changer(short, chance).kinds() if count else []
+    kinds = changer(short, chance).kinds() if count else []
     made: dict[Contrast, None] = {}
     for _ in range(_TRIES * count if kinds else 0):
         pool, change = chance.choice(kinds)

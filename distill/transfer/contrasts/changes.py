@@ -69,9 +69,9 @@ class Changer:
             (self._having(_NUMBER), self._change_amount),
             (self._having(_DOSE), self._change_amount),
             (self._having(_FREQUENCY), self._change_amount),
-            (self._with_drug, lambda sentence: self._change_amount(self._with_dose(sentence))),
+            (self._with_drug, self._add_and_change_dose),
             (sided, self._change_side),
-            (self._having(_PART), lambda sentence: self._change_side(self._with_side(sentence))),
+            (self._having(_PART), self._add_and_change_side),
             *[(self._with_drug if len(self._drugs) > 1 else [], self._change_drug)] * 2,
             ([body for body in self._bodies if _FROM_TO.search(body)], self._reverse_direction),
             ([body for body in self._bodies if _RELATION.fullmatch(body)], self._reverse_relation),
@@ -120,13 +120,14 @@ class Changer:
     def _other_unit(self, found: re.Match[str]) -> str:
         return self._other(found[0], next(group for group in UNITS if found[0].lower() in group))
 
-    def _with_dose(self, sentence: str) -> str:
+    def _add_and_change_dose(self, sentence: str) -> Edited:
         unit = self._chance.choice(("mg", "mg", "mg", "mcg", "g", "mL", "units"))
         often = f" {self._chance.choice(self._chance.choice(FREQUENCIES))}" * (self._chance.random() < 0.7)
-        return _DRUG.sub(rf"\g<0> {self._chance.choice(_AMOUNTS):g} {unit}{often}", sentence, count=1)
+        dose = f"{self._chance.choice(_AMOUNTS):g} {unit}{often}"
+        return self._change_amount(_DRUG.sub(rf"\g<0> {dose}", sentence, count=1))
 
-    def _with_side(self, sentence: str) -> str:
-        return _PART.sub(rf"{self._chance.choice(('left', 'right'))} \g<0>", sentence, count=1)
+    def _add_and_change_side(self, sentence: str) -> Edited:
+        return self._change_side(_PART.sub(rf"{self._chance.choice(('left', 'right'))} \g<0>", sentence, count=1))
 
     def _change_side(self, sentence: str) -> Edited:
         def other(found: re.Match[str]) -> str:
