@@ -27,7 +27,7 @@ class Expander:
 
     def _add(self, name: str, meaning: tuple[str, list[str]], plural: bool) -> None:
         tokens = TOKEN.findall(name if name.isupper() else name.lower())
-        self._names.pop(tuple(map(str.upper, tokens)), None)
+        self._names.pop(tuple(map(str.upper, tokens)), None)  # or an earlier entry in capitals would be found first
         spellings = {tuple(tokens): meaning}
         if plural and len(tokens) == 1 and len(name) > 1 and meaning[0][-1] not in "sy":
             spellings[(f"{tokens[0].upper()}s",)] = f"{meaning[0]}s", meaning[1]
@@ -50,10 +50,6 @@ class Expander:
                         free = stop
                         break
         return found
-
-    def expand(self, text: str) -> str:
-        tokens = TOKEN.findall(text)
-        return replaced(text, self.find(tokens, list(map(str.lower, tokens))))
 
 
 def replaced(text: str, replacements: list[Replacement]) -> str:

@@ -85,7 +85,7 @@ class Lexicon:
     def _guess(self, word: str, form: str) -> tuple[Meaning, ...]:
         """What the shape of an unlisted word tells."""
         if not word.isalpha():
-            if word[-1].isdigit() and not word[0].isalpha():
+            if word[-1].isdigit() and word[0] in "-.0123456789":
                 return (Meaning("digits", word),)
             if code := _CODE.fullmatch(word):
                 return (Meaning(TERM, word, "", f"code {code[1]}"),)

@@ -29,7 +29,7 @@ def denied_by(ours: Reading, theirs: Reading) -> list[Evidence]:
         agreed = [term for term in own if there.get(term.key) == "denied"]
         named = [term for term in affirmed if term.category in _DENIABLE]
         if named and not any(term.category in _DENIABLE for term in agreed):
-            rule, affirmed = "denied finding", named
+            rule = "denied finding"
         elif agreed:
             continue
         elif affirmed:

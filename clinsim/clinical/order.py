@@ -108,6 +108,7 @@ def _reversed_links(aligned: Alignment) -> list[Evidence]:
                         pair
                     )
     kept = {pair[0] for cells in ends.values() if cells[0] and cells[3] for pair in cells[0] + cells[3]}
+    steady = {pair[0] for cells in ends.values() for pair in cells[0] + cells[3]}
     found: dict[tuple[int, int], Evidence] = {}
     for (_, kind, _, other_kind), (early, delayed, advanced, late) in ends.items():
         moved = [pair for pair in delayed + advanced if pair[0] not in kept]
@@ -117,7 +118,7 @@ def _reversed_links(aligned: Alignment) -> list[Evidence]:
         if delayed and advanced:
             rule = "reversed loosely" if loose and kind != other_kind else "reversed"
             evidence = _evidence(rule, delayed[-1], advanced[0])
-        elif kind == other_kind and not (loose or early or late):
+        elif kind == other_kind and not (loose or early or late or moved[0][0] in steady):
             evidence = _evidence("reversed at one end", moved[0], moved[0])
         else:
             continue

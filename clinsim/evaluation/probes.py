@@ -1,5 +1,9 @@
-"""Model-written triples that ask whether a model notices negation, word order, dose, side and drug."""
+"""Triples that ask whether a model notices a changed negation, word order, dose, side, drug or context.
 
+Two model-written sets are built in: plain sentences, and harder ones worded as notes are. Users may add their own.
+"""
+
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +12,14 @@ import numpy as np
 from scipy.stats import binomtest
 
 from clinsim.data.pairs import Pair, Scale, sentence_key
+from clinsim.errors import ClinsimError
 from clinsim.evaluation.significance import LEVEL
 from clinsim.results import ALL_KINDS, ProbeDrop, ProbeFailure, ProbeResult
 
-_FILE = Path(__file__).parents[1] / "data" / "probes.tsv"
+PLAIN, NOTES = "plain", "notes"  # the built-in sets
+
+_FOLDER = Path(__file__).parents[1] / "data"
+_COLUMNS = ("kind", "sentence", "same", "changed")
 
 
 @dataclass(frozen=True)
@@ -27,10 +35,48 @@ class Probe:
         return set(map(sentence_key, (self.sentence, self.same, self.changed)))
 
 
-def load_probes(seen: Collection[str] = ()) -> tuple[Probe, ...]:
-    """Leaves out each probe with a sentence whose key is in `seen`, since a model may have learned it."""
-    probes = (Probe(*line.split("\t")) for line in _FILE.read_text(encoding="utf-8").splitlines()[1:])
-    return tuple(probe for probe in probes if not any(key in seen for key in probe.keys))
+def load_probes(seen: Collection[str] = (), name: str = PLAIN) -> tuple[Probe, ...]:
+    """A built-in set, less each probe with a sentence whose key is in `seen`, since a model may have learned it."""
+    if name == NOTES:
+        halves = (read_probes(_FOLDER / f"probes-notes-{split}.tsv", split) for split in ("dev", "test"))
+        return unseen([probe for half in halves for probe in half], seen)
+    lines = (_FOLDER / "probes.tsv").read_text(encoding="utf-8").splitlines()[1:]
+    return unseen([Probe(*line.split("\t")) for line in lines], seen)
+
+
+def unseen(probes: Sequence[Probe], seen: Collection[str]) -> tuple[Probe, ...]:
+    return tuple(probe for probe in probes if not (seen and any(key in seen for key in probe.keys)))
+
+
+def read_probes(path: str | os.PathLike[str], split: str = "test") -> tuple[Probe, ...]:
+    """Reads a tab-separated file with no quoting. A user's probes are all test probes, so they choose nothing."""
+    try:
+        header, *lines = Path(path).read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise ClinsimError(f"Cannot read the probes {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise ClinsimError(f"The probes {path} are not UTF-8 text. Save the file as UTF-8.") from None
+    names = [name.strip().lower() for name in header.split("\t")]
+    if any(names.count(column) != 1 for column in _COLUMNS):
+        raise ClinsimError(f"The probes {path} need a first line that names, between tabs: {', '.join(_COLUMNS)}.")
+    probes = []
+    for number, line in enumerate(lines, 2):
+        if not line.strip():
+            continue
+        cells = [cell.strip() for cell in line.split("\t")]
+        if len(cells) != len(names):
+            raise ClinsimError(
+                f"Line {number} of {path} has {len(cells)} fields, and its header {len(names)}. Set them apart by tabs."
+            )
+        kind, *sentences = (cells[names.index(column)] for column in _COLUMNS)
+        if not (kind and all(sentences)):
+            raise ClinsimError(f"Line {number} of {path} has an empty field. Fill it, or remove the line.")
+        if kind == ALL_KINDS:
+            raise ClinsimError(f"Line {number} of {path} has the kind '{ALL_KINDS}', which names the total. Rename it.")
+        probes.append(Probe(kind, split, *sentences))
+    if not probes:
+        raise ClinsimError(f"{path} has no probes. Add a line for each under the header.")
+    return tuple(probes)
 
 
 def built_in_keys() -> frozenset[str]:
@@ -48,14 +94,20 @@ def probe_pairs(probes: Sequence[Probe]) -> tuple[Pair, ...]:
     )
 
 
-def summarize_probes(probes: Sequence[Probe], scores: np.ndarray, kept: int, scale: Scale) -> list[ProbeResult]:
-    """`scores` has a row of `probe_pairs` for each seed, and row `kept` is the bundle's."""
+def summarize_probes(
+    probes: Sequence[Probe], scores: np.ndarray, kept: int, scale: Scale, *, quote: bool = True
+) -> list[ProbeResult]:
+    """`scores` has a row of `probe_pairs` for each seed, and row `kept` is the bundle's.
+
+    With `quote`, the result for all test probes holds the sentences of the worst failure.
+    """
     same, changed, swapped = (scores[:, place::3].astype(np.float64) for place in range(3))
     right = _right(scores)
     results = []
     for split in ("dev", "test"):
         for kind, rows in _rows_by_kind(probes, split).items():
             worst = max(rows, key=lambda row: changed[kept, row] - same[kept, row])
+            quoted = quote and (kind, split) == (ALL_KINDS, "test")
             failure = ProbeFailure(
                 sentences=(probes[worst].sentence, probes[worst].same, probes[worst].changed),
                 same=same[kept, worst],
@@ -70,7 +122,9 @@ def summarize_probes(probes: Sequence[Probe], scores: np.ndarray, kept: int, sca
                     same_gap=scale[1] - same[:, rows].mean(),
                     swap_shift=np.abs(same - swapped)[:, rows].mean(),
                     bundle_wrong=int((~right[kept, rows]).sum()),
-                    worst=failure if (kind, split) == (ALL_KINDS, "test") and not right[kept, worst] else None,
+                    worst=failure
+                    if quote and (kind, split) == (ALL_KINDS, "test") and not right[kept, worst]
+                    else None,
                 )
             )
     return results

@@ -23,6 +23,23 @@ _TAKES = re.compile(rf"({_PATIENT}) (?:takes|is taking|is on) (.+)")
 _SHOWS = re.compile(r"(.{3,40}) (?:shows|showed|reveals|revealed|demonstrates) (?!no\b|normal\b|that\b)(.+)")
 _DOSE = re.compile(r"\d ?(?:mg|mcg|units)\b(?!/)(?!.*(?:mouth|oral|PO|IV|IM|subcut|inject|tablet))")
 
+# Sentences that a rule turns into nonsense, or leaves meaning the same. benchmarks/vet_contrasts.py finds them.
+_NEGATED = r"\b(?:no|not|never|denies|without)\b"
+_CLAUSE = r"\b(?:is|are|was|were|has|have|had|that|he|she|patient)\b"
+_UNFIT = {
+    "_add_negation": _NEGATED,
+    "_add_and_change_dose": rf"{_NEGATED}|\d|\bdose\b",
+    "_reverse_direction": r"\b(?:rang|var)(?:e|es|ed|ies|ied|ing)\b",
+    "_reverse_relation": _CLAUSE,
+    "_cross_clauses": r"^\D*$|\b(?:he|she|patient|there|it)\b",
+    "_order_events": r"",  # its two statements are seldom events
+    "_change_person": r".\b(?:he|she|him|his|her)\b",
+    "_change_time": r",|\b(?:who|which|but)\b",
+    "_change_certainty": r"\b(?:also|and|but)\b",
+    "_change_route": r"\d ?m?c?g-|inhal",
+    "_change_to_opposite": rf"{_NEGATED}|\bif\b",
+}
+
 
 def written_contrasts(held_out: Collection[str] = ()) -> list[Contrast]:
     """The model-written triples, less any with a sentence whose key is `held_out`."""
@@ -38,11 +55,17 @@ def _without(contrasts: list[Contrast], held_out: Collection[str]) -> list[Contr
     return [one for one in contrasts if not any(sentence_key(text) in held_out for text in one)]
 
 
+def _fit_for(change: Change, pool: Sequence[str]) -> Sequence[str]:
+    unfit = _UNFIT.get(change.__name__)
+    return pool if unfit is None else [sentence for sentence in pool if not re.search(unfit, sentence, re.IGNORECASE)]
+
+
 class ClinicalChanger(Changer):
     """Adds changes of person, time, certainty and route, and draws drugs and opposites from the word lists."""
 
     def __init__(self, sentences: Sequence[str], chance: Random) -> None:
         super().__init__(sentences, chance)
+        self._clauses = list(_fit_for(self._cross_clauses, self._clauses))
         entries = parse(built_in_lists())
         self._brands = {head: names[0] for section, head, names in entries if section == "drugs" and head}
         self._generic = re.compile(any_of(self._brands), re.IGNORECASE)
@@ -59,7 +82,8 @@ class ClinicalChanger(Changer):
             (self._having(self._generic), self._change_listed_drug),
             (self._having(self._opposable), self._change_to_opposite),
         ]
-        return super().kinds() + [(pool, change) for pool, change in added if pool]
+        kinds = [(_fit_for(change, pool), change) for pool, change in super().kinds() + added]
+        return [(pool, change) for pool, change in kinds if pool]
 
     def _matching(self, pattern: re.Pattern[str]) -> list[str]:
         return [sentence for sentence in self._sentences if pattern.fullmatch(sentence)]

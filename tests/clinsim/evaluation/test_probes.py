@@ -3,8 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from clinsim import ClinsimError
 from clinsim.data import sample_pairs, sentence_key
-from clinsim.evaluation.probes import load_probes, probe_drops, probe_pairs, summarize_probes
+from clinsim.evaluation.probes import NOTES, Probe, load_probes, probe_drops, probe_pairs, read_probes, summarize_probes
 from clinsim.report import write_report
 from tests.clinsim.report import studies
 
@@ -69,3 +70,41 @@ def test_the_failures_stand_beside_the_recommendation_and_a_drop_has_a_table(tmp
     assert warning in text[: text.index("##")]
     assert "| onnx → int8 | negation | 100% | 71% | 0.008 |" in text
     assert "measured on other data (ClinicalSTS) and other hardware" in text
+
+
+def test_the_notes_set_has_equal_halves_of_six_kinds():
+    # Only counts are compared, so that a failure prints no probe.
+    counts = Counter((probe.kind, probe.split) for probe in load_probes(name=NOTES))
+    kinds = ("negation", "order", "dose", "side", "drug", "context")
+    assert counts == {(kind, split): 32 for kind in kinds for split in ("dev", "test")}
+
+
+def test_a_users_probes_are_read_by_column_name_and_quoted_only_on_request(tmp_path):
+    path = tmp_path / "own.tsv"
+    path.write_bytes(
+        '\ufeffSentence\tid\tkind\tchanged\tsame\r\n"Na" 140\t7\tlabs\tNa 104\tsodium 140\r\n\r\n'.encode()
+    )
+    probes = read_probes(path)
+    assert probes == (Probe("labs", "test", '"Na" 140', "sodium 140", "Na 104"),)
+    summary = summarize_probes(probes, np.array([[1.0, 2.0, 1.0]]), 0, (0, 5), quote=False)
+    assert [(one.kind, one.right, one.worst) for one in summary] == [("all", 0, None), ("labs", 0, None)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"kind,sentence,same,changed", "first line that names"),
+        (b"kind\tsentence\tsame\tchanged\n", "no probes"),
+        (b"kind\tsentence\tsame\tchanged\nx\tsecret\tb", "Line 2 .* 3 fields"),
+        (b"kind\tsentence\tsame\tchanged\nx\tsecret\t \tc", "Line 2 .* empty field"),
+        (b"kind\tsentence\tsame\tchanged\nall\tsecret\tb\tc", "names the total"),
+        (b"\xff\xfek", "not UTF-8"),
+        (None, "Cannot read"),
+    ],
+)
+def test_faulty_probes_are_refused_without_their_text(tmp_path, content, message):
+    if content:
+        (tmp_path / "own.tsv").write_bytes(content)
+    with pytest.raises(ClinsimError, match=message) as caught:
+        read_probes(tmp_path / "own.tsv")
+    assert "secret" not in str(caught.value)

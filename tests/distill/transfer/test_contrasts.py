@@ -2,11 +2,13 @@ import re
 
 import pytest
 
+from clinsim import conflicts
 from clinsim.data import sample_pairs, sentence_key
-from clinsim.evaluation.probes import load_probes
+from clinsim.evaluation.probes import NOTES, PLAIN, load_probes
 from distill import StudyConfig
 from distill.study.entry import check_study
 from distill.transfer.contrasts import make_contrasts
+from distill.transfer.contrasts.clinical import rule_made_contrasts, written_contrasts
 from distill.transfer.settings import TransferSettings
 from distill.transfer.transfer_set import build_contrasts, build_transfer_set
 
@@ -55,3 +57,29 @@ def test_no_probe_reaches_the_transfer_set_even_as_text(tiny, tmp_path):
     contrasts = build_contrasts(inputs.text + tuple(inputs.dataset.train.sentences()), inputs.held_out, 2000)
     used = {sentence_key(text) for group in (transfer.sentences, *contrasts) for text in group}
     assert contrasts and used.isdisjoint(key for probe in probes for key in probe.keys)
+
+
+def test_the_written_triples_share_no_sentence_with_any_probe():
+    probes = {key for name in (PLAIN, NOTES) for probe in load_probes(name=name) for key in probe.keys}
+    # Only counts are compared, so that a failure prints no probe.
+    written, unshared = len(written_contrasts()), len(written_contrasts(probes))
+    assert unshared == written > 2900
+    assert len(written_contrasts({sentence_key(written_contrasts()[0].changed)})) < written
+
+
+@pytest.mark.parametrize(
+    ("sentence", "kinds"),
+    [
+        ("She has asthma.", {"person", "time", "certainty", "negation"}),
+        ("Give furosemide 40 mg.", {"route", "drug", "quantity"}),
+    ],
+)
+def test_a_heads_contrasts_change_context_route_and_drug(sentence, kinds):
+    contrasts = rule_made_contrasts([sentence], 80)
+    assert kinds <= {one.kind for own, _, changed in contrasts for one in conflicts(own, changed)}
+    assert [(own, kept) for own, kept, _ in contrasts if conflicts(own, kept)] == []
+
+
+def test_a_heads_contrasts_never_negate_twice_or_reverse_a_range():
+    changed = [one.changed for one in rule_made_contrasts(["He had no fits.", "Sugars range from 90 to 140."], 80)]
+    assert changed and not [text for text in changed if re.search(r"\bno no\b|from 140|to 90", text)]
