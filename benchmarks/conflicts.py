@@ -56,9 +56,7 @@ print(json.dumps([flags, time.process_time() - started]))
 
 def targets(text: str) -> list[tuple[int, int, str]]:
     spans = [token.span() for token in TOKEN.finditer(text)]
-    terms = [
-        one for one in Reading(text, built_in_lexicon()).terms if one.category in ("findings", "drugs", "procedures")
-    ]
+    terms = [one for one in Reading(text, built_in_lexicon()).terms if one.category in TARGETS]
     return [(spans[term.start][0], spans[term.stop - 1][1], term.key) for term in terms]
 
 

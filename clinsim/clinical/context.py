@@ -21,7 +21,7 @@ def other_context(ours: Reading, theirs: Reading, clinical: bool) -> list[Eviden
 
     Everyday text drops such words freely, so outside a clinical text only a contrary mark counts.
     """
-    found = []
+    found: list[Evidence] = []
     relatives = ours.by_axis.get("relative")
     if not (ours.marks or relatives):
         return found

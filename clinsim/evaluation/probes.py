@@ -122,9 +122,7 @@ def summarize_probes(
                     same_gap=scale[1] - same[:, rows].mean(),
                     swap_shift=np.abs(same - swapped)[:, rows].mean(),
                     bundle_wrong=int((~right[kept, rows]).sum()),
-                    worst=failure
-                    if quote and (kind, split) == (ALL_KINDS, "test") and not right[kept, worst]
-                    else None,
+                    worst=failure if quoted and not right[kept, worst] else None,
                 )
             )
     return results
