@@ -88,11 +88,14 @@ def _twin(mark: Term, ours: Reading, theirs: Reading) -> Term | None:
 
 def _informants(reading: Reading) -> set[int]:
     """The tokens at which a person would be telling of another."""
-    return {
-        place
-        for cue in reading.reports
-        for place in (range(cue.start - _REACH, cue.start + 1) if cue.key == "after" else range(cue.stop, cue.stop + 3))
-    }
+    places: set[int] = set()
+    for cue in reading.reports:
+        if cue.key == "after":
+            places.update(range(cue.start - _REACH, cue.start + 1))
+        inverted = cue.at == reading.segments[cue.segment].at and reading.tokens[cue.start] in ("says", "said")
+        if cue.key == "before" or inverted:
+            places.update(range(cue.stop, cue.stop + _REACH + 1))
+    return places
 
 
 def _patient_informs(reading: Reading) -> bool:

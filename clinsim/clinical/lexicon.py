@@ -88,7 +88,7 @@ class Lexicon:
             if word[-1].isdigit() and word[0] in "-.0123456789":
                 return (Meaning("digits", word),)
             if code := _CODE.fullmatch(word):
-                return (Meaning(TERM, word, "", f"code {code[1]}"),)
+                return (Meaning(TERM, word, "", "spine" if code[1] in "ctls" else f"code {code[1]}"),)
         elif len(word) > 5:
             if prefix := _NEGATING_PREFIX.match(word):
                 return (_NON, *self._word(word[prefix.end() :]))

@@ -22,7 +22,7 @@ _LINKS = {
     "less": ("comparison", 1),
 }
 _TIMES = {"past": 0, "earlier": 0, "present": 1, "future": 1, "later": 1}
-_VERB = re.compile(r"(?:ed|ing|[^su]s|struck|hit|bit|bitten)$")
+_VERB = re.compile(r"(?:ing|[^su]s|struck|hit|bit|bitten)$")
 _MOST_RELATIONS = 3  # that one term is followed through
 _EXCHANGED = ("people", "body", "drugs", "findings", "procedures", "measures", "amount")
 
@@ -94,7 +94,7 @@ def _only_listed(aligned: Alignment, ones: list[Pair], others: list[Pair]) -> bo
 
 
 def _reversed_links(aligned: Alignment) -> list[Evidence]:
-    if not (aligned.first.links or aligned.second.links):
+    if not all(reading.links or reading.marks for reading in (aligned.first, aligned.second)):
         return []
     here, there = _places(aligned.first), _places(aligned.second)
     if not (here and there):
@@ -215,6 +215,11 @@ def _exchanged(aligned: Alignment) -> list[Evidence]:
     return found
 
 
+def _is_verb(term: Term, reading: Reading) -> bool:
+    word = reading.tokens[term.start]
+    return word.endswith("ed") or term.axis == "~improve" or (not term.category and bool(_VERB.search(word)))
+
+
 def _turned(aligned: Alignment) -> list[Evidence]:
     """A verb whose subject became its object: "the goiter compresses the trachea"."""
     groups: dict[tuple[int, int], list[Pair]] = {}
@@ -223,11 +228,11 @@ def _turned(aligned: Alignment) -> list[Evidence]:
     found = []
     for pairs in groups.values():
         for verb, twin in pairs if len(pairs) > 2 else ():
-            if verb.category or not _VERB.search(aligned.first.tokens[verb.start]):
+            if not _is_verb(verb, aligned.first):
                 continue
             subjects = [pair for pair in pairs if pair[0].stop <= verb.start and not pair[0].frame]
             objects = [pair for pair in pairs if pair[0].start >= verb.stop and pair[0].frame in ("", "by")]
-            if not (subjects and objects and _VERB.search(aligned.second.tokens[twin.start])):
+            if not (subjects and objects and _is_verb(twin, aligned.second)):
                 continue
             one, other = subjects[-1], objects[0]
             passive = (other[0].frame == "by") != ("by" in (one[1].frame, other[1].frame))

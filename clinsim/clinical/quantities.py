@@ -12,6 +12,7 @@ _FRACTIONS = {"1/2": 0.5, "1/4": 0.25, "3/4": 0.75, "1/3": 1 / 3, "2/3": 2 / 3}
 _SHORTHAND_HOURS = {"7": 24.0, "52": 168.0, "12": 730.5, "24": 1.0}  # 3/7 is three days, and 2/52 two weeks
 _LONGEST_NUMBER = 6  # words
 _DAY = 24.0
+_SINGLE_DOSE = 1e6  # hours, as in the list of frequencies
 _MORNING = "time of day: morning"
 
 
@@ -34,6 +35,12 @@ def read_amounts(items: list[Item], at: int) -> tuple[list[Amount], int]:
         period, after = _read_period(items, at + 1)
         if period:
             return [_every(period / meaning.size)], after
+        if (
+            meaning.size == 1
+            and following.role == "break"
+            and (items[at - 1][0].role == "unit" or items[at - 1][0].axis)
+        ):
+            return [_every(_SINGLE_DOSE)], at + 1
         return ([Amount(meaning.size)] if meaning.size > 1 or following.role == "break" else []), at + 1
     if role == "digits" and meaning.key not in _FRACTIONS and ("/" in meaning.key or ":" in meaning.key):
         return _read_compound(meaning.key, items, at + 1)

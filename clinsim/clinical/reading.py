@@ -93,7 +93,9 @@ class Reading:
                     joiner, at = "comma", at - 1
                 else:
                     amounts, at = read_amounts(items, at - 1)
-                    if role == "per" and not amounts and self.tokens[start] != "/":
+                    if role == "per" and not amounts and self.tokens[start] == "/":
+                        joiner = "slash"
+                    elif role == "per" and not amounts:
                         self.reports.append(Cue("before", len(terms), segment, phrase, start, stop))
                     elif _is_a_past_time(meaning, amounts):
                         self.marks.append(Term("dated", "mark", "", start, stop, segment, phrase, frame))

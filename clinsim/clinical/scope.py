@@ -16,6 +16,8 @@ _DESCRIBING = {"amount", "mild", "intermittent", "~normal", "~stable", "~good", 
 
 def find_denials(cues: list[Cue], terms: list[Term], segments: list[Segment]) -> list[Denial]:
     """Also sets each term's polarity."""
+    # "Pain-free" denies, and "free fluid" does not.
+    cues = [cue for cue in cues if cue.key != "free" or (cue.at and terms[cue.at - 1].stop == cue.start)]
     cues = _without_double_negatives(cues)
     cued = {cue.segment for cue in cues if cue.key != "word"}
     denials: list[Denial] = []
@@ -25,9 +27,8 @@ def find_denials(cues: list[Cue], terms: list[Term], segments: list[Segment]) ->
         before, after = terms[segment.at : cue.at], terms[cue.at : end]
         if cue.key == "word":  # non-tender
             denials += [Denial(cue, after[:1], before + after[1:])] if after else []
-        elif cue.key == "free":  # pain-free, but not free fluid
-            if before and before[-1].stop == cue.start:
-                denials.append(Denial(cue, before[-1:], before[:-1] + after))
+        elif cue.key == "free":
+            denials.append(Denial(cue, before[-1:], before[:-1] + after))
         elif _looks_forward(cue, before, after):
             core = [term for term in after if term.phrase == after[0].phrase]
             denials.append(Denial(cue, core, before + after[len(core) :]))

@@ -129,7 +129,8 @@ def _same_total(aligned: Alignment) -> bool:
             total = doses[0].value if any(cue.key == "total" for cue in reading.softeners) else total * 24 / hours
         totals.append((total, doses[0].dimension, doses[0].per, doses[0].divisor))
     others = {term.amount.dimension for terms in aligned.spare_amounts for term in terms if term.amount}
-    if not others <= {"", "count", totals[0][1], *["interval"] * divided} or totals[0][1] not in others:
+    reschedules = not divided and all(any(map(_hours, terms)) for terms in aligned.spare_amounts)
+    if reschedules or not others <= {"", "count", "interval", totals[0][1]} or totals[0][1] not in others:
         return False
     return totals[0][1:] == totals[1][1:] and isclose(totals[0][0], totals[1][0])
 
