@@ -81,7 +81,7 @@ def read_probes(path: str | os.PathLike[str], split: str = "test") -> tuple[Prob
 
 def built_in_keys() -> frozenset[str]:
     """The keys of every sentence of the built-in probes, which no transfer set may hold."""
-    lines = (line for file in _FILE.parent.glob("probes*.tsv") for line in file.read_text("utf-8").splitlines()[1:])
+    lines = (line for file in _FOLDER.glob("probes*.tsv") for line in file.read_text("utf-8").splitlines()[1:])
     return frozenset(sentence_key(sentence) for line in lines for sentence in line.split("\t")[-3:])
 
 
