@@ -11,7 +11,7 @@ from clinsim.rungs import RUNGS
 
 RESULTS_FORMAT = 1
 
-Role = Literal["baseline", "teacher", "student", "control", "ensemble", "peer"]
+Role = Literal["baseline", "teacher", "student", "clinical", "control", "ensemble", "peer"]
 Interval = tuple[float, float]  # 95%, by bootstrap
 
 
@@ -99,6 +99,7 @@ class OtherTest(Record):
 
 
 ALL_KINDS = "all"
+PLAIN, NOTES = "plain", "notes"  # the built-in sets of probes
 
 
 class ProbeFailure(Record):
@@ -115,7 +116,7 @@ class ProbeResult(Record):
     count: int
     right: float  # the share where the same meaning outscores the changed one
     same_gap: float  # how far below the top of the scale the same meaning is scored
-    swap_shift: float  # how far that score moves when the two sentences swap places
+    swap_shift: float | None  # how far that score moves when the two sentences swap places
     bundle_wrong: int  # of `bundle_seed` alone, as is `worst`
     worst: ProbeFailure | None = None
 
@@ -164,16 +165,20 @@ class Point(Record):
     members: list[str] = []  # the points that an ensemble averages; it has no weights of its own
     control: str | None = None  # a student's: the series of its gold-only twin
     assistant_control: str | None = None  # and of its twin whose assistant never saw the cross-encoder
+    plain: str | None = None  # a clinical point's: the series of the student that it adds a conflict head to
+    strictness: float | None = None  # of that head
     speedup: Speedup | None = None
     from_parent: Change | None = None
     from_teacher: Change | None = None  # students, against the same variant
     from_control: Change | None = None
     from_assistant_control: Change | None = None
+    from_plain: Change | None = None
     bands: list[Band] = []
     misses: list[Miss] = []
     other_tests: list[OtherTest] = []
     probes: list[ProbeResult] = []
     probe_drops: list[ProbeDrop] = []
+    probe_sets: dict[str, list[ProbeResult]] = {}  # NOTES and the user's, beside the plain ones in `probes`
 
     @model_validator(mode="before")
     @classmethod
@@ -182,6 +187,17 @@ class Point(Record):
         if isinstance(values, dict) and not values.get("control") and isinstance(values.get("from_control"), dict):
             return values | {"control": values["from_control"]["against"].removesuffix(f"-{values['variant']}")}
         return values
+
+    @property
+    def probes_by_set(self) -> dict[str, list[ProbeResult]]:
+        return {PLAIN: self.probes, **self.probe_sets} if self.probes else self.probe_sets
+
+    @property
+    def dev_probes_right(self) -> float | None:
+        """The bundle's own share, over the dev halves of the built-in sets."""
+        results = (one for found in self.probes_by_set.values() for one in found)
+        totals = [one for one in results if (one.kind, one.split) == (ALL_KINDS, "dev")]
+        return 1 - sum(one.bundle_wrong for one in totals) / sum(one.count for one in totals) if totals else None
 
     @property
     def first_teacher(self) -> str | None:
@@ -248,6 +264,8 @@ class Verdict(Record):
     from_best: Margin | None  # where a faster or smaller bundle replaced that one
     from_rival: Margin | None  # against the best bundle of another model that fits
     undecided: bool  # dev is too small to rule out that the rival is the better one
+    from_passed_over: Margin | None = None  # against a bundle that is better on dev, and that the probes ruled out
+    below_chance: bool = False  # every bundle that fits ranks under half of the dev probes rightly
 
 
 class Results(Record):

@@ -90,12 +90,15 @@ class StudyConfig(BaseModel):
     peer_python: Path | None = None  # of the environment that holds the peers
     data: NameOrPath | None = "sample"
     also_test: Names = ()
+    probes: Names = ()
+    lexicon: Names = ()
     text: Names = ()
     effort: Effort = "standard"
     seeds: PositiveInt = 1
     budget_ms: PositiveFloat = 300
     candidates: PositiveInt = 100
     controls: bool = True
+    clinical: bool | None = None  # None is on for labelled pairs, or with a lexicon
     stand_in: bool = False
     path: dict[str, Path] = {}
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
@@ -211,7 +214,9 @@ def _faults(config: StudyConfig) -> Iterator[str]:
     for section in sorted(config.settings.keys() & set(SECTIONS)):
         yield from _section_faults(config, section, {}, f"settings.{section}")
     for name, student in config.named_students.items():
-        taken = name in (*STUDENTS, *CHECKPOINTS, *BASELINES, *PEERS, "assistant") or name.endswith("-control")
+        taken = name in (*STUDENTS, *CHECKPOINTS, *BASELINES, *PEERS, "assistant") or name.endswith(
+            ("-control", "-clinical")
+        )
         if taken or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
             yield f"{name!r} cannot name a student. Use a new name of small letters, digits and hyphens: tower-small."
         if student.student in STUDENTS and student.settings:
@@ -235,6 +240,11 @@ def _faults(config: StudyConfig) -> Iterator[str]:
         set(teachers_of(config)) - set(config.trained_teacher) or config.baseline or config.peer
     ):
         yield "--teacher, --baseline and --peer train on labelled pairs. Add --data, or leave them out."
+    if config.lexicon and (config.clinical is False or not students_of(config)):
+        yield (
+            "--lexicon is for the students' clinical bundles, and this study makes none. Leave it out, or for the "
+            "forest's terms use --path lexicon=FILE."
+        )
     if config.scale and config.scale[0] >= config.scale[1]:
         yield "scale must go from low to high, such as 0-5."
 

@@ -56,7 +56,11 @@ def _export_point(run: Path, point_id: str, folder: Path) -> None:
         if one.series == point.series and one.variant == "onnx" and one.bundle
     ]
     manifest = read_manifest(floats[0]) if floats and floats[0].is_dir() else None
-    if store.intact(point.trained_key):
+    if point.role == "clinical" and not manifest:
+        raise ClinsimError(
+            f"{run} has lost the float bundle of {point_id}. Repeat the run's command to write it again."
+        )
+    if point.role != "clinical" and store.intact(point.trained_key):
         described = Origin(
             label=point.label,
             family=point.model,
@@ -68,7 +72,8 @@ def _export_point(run: Path, point_id: str, folder: Path) -> None:
         )
         export_bundle(load_trained(store.folder(point.trained_key)), manifest.origin if manifest else described, folder)
     elif manifest:
-        notice("The store no longer holds this model's weights, so the run's own float bundle is copied.")
+        cause = "It has a conflict head" if manifest.clinical else "The store no longer holds this model's weights"
+        notice(f"{cause}, so the run's own float bundle is copied.")
         verify_files(manifest, floats[0])
         for name in (MANIFEST_FILE, CARD_FILE, *manifest.checksums):
             if (floats[0] / name).exists():

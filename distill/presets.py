@@ -10,6 +10,7 @@ from clinsim.timing.settings import TimingSettings
 from distill.families import STUDENTS
 from distill.students.assistant import AssistantSettings
 from distill.students.family import Effort
+from distill.study.steps.clinical import ClinicalSettings
 from distill.study.steps.ladder import Int8Settings
 from distill.tasks.settings import AgreementSettings
 from distill.transfer.settings import MiningSettings, SubstitutionSettings, TransferSettings
@@ -30,6 +31,7 @@ _STANDARD: dict[str, Settings] = {
     "substitution": SubstitutionSettings(),
     "mining": MiningSettings(),
     "agreement": AgreementSettings(),
+    "clinical": ClinicalSettings(),
     "int8": Int8Settings(),
     "timing": TimingSettings(),
 }
@@ -51,6 +53,7 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
         },
         "substitution": {"copies": 0},
         "mining": {"pairs_per_sentence": 3, "max_pairs": 12_000},
+        "clinical": {"written_triples": 800, "rule_made_triples": 300, "gold_pairs": 2500},
         "agreement": {"queries": 120, "training_pairs": 3000},
         "timing": {"rounds": 3, "round_seconds": 0.3, "fewest_pairs": 24, "every_bundle": False},
     },

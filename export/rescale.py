@@ -24,7 +24,10 @@ def rescale_bundle(source: Path, folder: Path, slope: float, intercept: float, s
         cosine = Cosine(slope=slope * old.slope, intercept=slope * old.intercept + intercept, low=low, high=high)
     else:
         _append_map(folder / MODEL_FILE, {"slope": slope, "intercept": intercept, "low": scale[0], "high": scale[1]})
-    manifest = manifest.model_copy(update={"scale": scale, "cosine": cosine})
+    if clinical := manifest.clinical:
+        span = np.clip(slope * np.array(clinical.span) + intercept, *scale)
+        clinical = clinical.model_copy(update={"span": tuple(span.tolist())})
+    manifest = manifest.model_copy(update={"scale": scale, "cosine": cosine, "clinical": clinical})
     seal(folder, manifest, open_draft(folder, manifest))
 
 

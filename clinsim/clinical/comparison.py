@@ -3,18 +3,17 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 from clinsim.clinical.alignment import Alignment
 from clinsim.clinical.context import other_context
-from clinsim.clinical.lexicon import Lexicon, built_in_lexicon
+from clinsim.clinical.lexicon import compiled
 from clinsim.clinical.negation import denied_by
 from clinsim.clinical.order import swapped
 from clinsim.clinical.reading import Reading
 from clinsim.clinical.terms import Evidence, mirrored
 from clinsim.clinical.values import differing_values
-from clinsim.clinical.word_lists import built_in_lists, read_user_lists
+from clinsim.clinical.word_lists import read_user_lists, with_built_in
 from clinsim.clinical.words import TOKEN
 from clinsim.errors import ClinsimError
 
@@ -92,13 +91,8 @@ def conflicts(
         if not isinstance(text, str):
             raise ClinsimError(f"conflicts takes two strings, not a {type(text).__name__}.")
     own = read_user_lists([lexicon] if isinstance(lexicon, (str, os.PathLike)) else lexicon)
-    words = _extended(own) if own else built_in_lexicon()
+    words = compiled(with_built_in(own))
     return conflicts_between(Reading(a, words), Reading(b, words))
-
-
-@lru_cache(maxsize=2)
-def _extended(own: str) -> Lexicon:
-    return Lexicon(f"{built_in_lists()}\n{own}")
 
 
 def conflicts_between(first: Reading, second: Reading) -> list[Conflict]:

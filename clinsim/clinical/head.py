@@ -79,12 +79,12 @@ class ConflictHead:
     def to_json(self) -> str:
         by_rule = dict(zip(RULES, self.by_rule.tolist(), strict=True))
         weights = {"by_rule": by_rule, "hidden": self.hidden.tolist(), "output": self.output.tolist()}
-        return json.dumps({"low": self.low, "high": self.high, **weights}) + "\n"
+        return json.dumps(weights) + "\n"
 
     @classmethod
-    def from_json(cls, text: str) -> "ConflictHead":
+    def from_json(cls, text: str, low: float, high: float) -> "ConflictHead":
         saved = json.loads(text)
         hidden, output = (np.array(saved[name], np.float32) for name in ("hidden", "output"))
         unknown = [0.0] * len(output) + [-1e4]  # a rule newer than the head takes nothing off
         by_rule = np.array([saved["by_rule"].get(rule, unknown) for rule in RULES], np.float32)
-        return cls(saved["low"], saved["high"], by_rule, hidden, output)
+        return cls(low, high, by_rule, hidden, output)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from clinsim.clinical.expansion import Expander, Replacement
@@ -160,9 +160,14 @@ class Lexicon:
                 )
 
 
-@cache
+@lru_cache(maxsize=4)
+def compiled(lists: str) -> Lexicon:
+    """Bundles with the same lists share one lexicon."""
+    return Lexicon(lists)
+
+
 def built_in_lexicon() -> Lexicon:
-    return Lexicon(built_in_lists())
+    return compiled(built_in_lists())
 
 
 def _grammar(section: str, head: str) -> Meaning:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,8 +30,14 @@ class Entry(NamedTuple):
     groups: list[list[str]]
 
 
+@cache
 def built_in_lists() -> str:
     return "\n".join(path.read_text(encoding="utf-8") for path in sorted(_FOLDER.glob("*.txt")))
+
+
+def with_built_in(own: str) -> str:
+    """A user's entries go last, where they override."""
+    return f"{built_in_lists()}\n# The user's lexicon\n{own}" if own else built_in_lists()
 
 
 def read_user_lists(paths: Iterable[str | os.PathLike[str]]) -> str:

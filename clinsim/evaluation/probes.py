@@ -4,19 +4,15 @@ Two model-written sets are built in: plain sentences, and harder ones worded as 
 """
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import binomtest
 
 from clinsim.data.pairs import Pair, Scale, sentence_key
 from clinsim.errors import ClinsimError
-from clinsim.evaluation.significance import LEVEL
-from clinsim.results import ALL_KINDS, ProbeDrop, ProbeFailure, ProbeResult
-
-PLAIN, NOTES = "plain", "notes"  # the built-in sets
+from clinsim.results import ALL_KINDS, NOTES, PLAIN, ProbeDrop, ProbeFailure, ProbeResult
 
 _FOLDER = Path(__file__).parents[1] / "data"
 _COLUMNS = ("kind", "sentence", "same", "changed")
@@ -42,6 +38,17 @@ def load_probes(seen: Collection[str] = (), name: str = PLAIN) -> tuple[Probe, .
         return unseen([probe for half in halves for probe in half], seen)
     lines = (_FOLDER / "probes.tsv").read_text(encoding="utf-8").splitlines()[1:]
     return unseen([Probe(*line.split("\t")) for line in lines], seen)
+
+
+def named_probes(sources: Iterable[str | os.PathLike[str]]) -> dict[str, tuple[Probe, ...]]:
+    """Each of a user's files by its name, which is never that of another set."""
+    sets: dict[str, tuple[Probe, ...]] = {}
+    for source in sources:
+        name = Path(source).name
+        while name in (*sets, PLAIN, NOTES):
+            name += "'"
+        sets[name] = read_probes(source)
+    return sets
 
 
 def unseen(probes: Sequence[Probe], seen: Collection[str]) -> tuple[Probe, ...]:
@@ -85,13 +92,19 @@ def built_in_keys() -> frozenset[str]:
     return frozenset(sentence_key(sentence) for line in lines for sentence in line.split("\t")[-3:])
 
 
-def probe_pairs(probes: Sequence[Probe]) -> tuple[Pair, ...]:
-    """Three for each probe: the pair that means the same, the changed pair, and the first one swapped."""
+def probe_pairs(probes: Sequence[Probe], swapped: bool = True) -> tuple[Pair, ...]:
+    """For each probe: the pair that means the same, the changed pair, and with `swapped` the first one reversed."""
     return tuple(
         pair
         for one in probes
-        for pair in ((one.sentence, one.same), (one.sentence, one.changed), (one.same, one.sentence))
+        for pair in ((one.sentence, one.same), (one.sentence, one.changed), (one.same, one.sentence))[: 2 + swapped]
     )
+
+
+def ranked_rightly(probes: Sequence[Probe], scores: np.ndarray) -> np.ndarray:
+    """[seeds, probes], from a row of `probe_pairs` for each seed. A tie is wrong: the change went unnoticed."""
+    by_probe = scores.reshape(len(scores), len(probes), -1)
+    return by_probe[..., 0] > by_probe[..., 1]
 
 
 def summarize_probes(
@@ -101,8 +114,8 @@ def summarize_probes(
 
     With `quote`, the result for all test probes holds the sentences of the worst failure.
     """
-    same, changed, swapped = (scores[:, place::3].astype(np.float64) for place in range(3))
-    right = _right(scores)
+    same, changed, *swapped = scores.astype(np.float64).reshape(len(scores), len(probes), -1).transpose(2, 0, 1)
+    right = ranked_rightly(probes, scores)
     results = []
     for split in ("dev", "test"):
         for kind, rows in _rows_by_kind(probes, split).items():
@@ -120,7 +133,7 @@ def summarize_probes(
                     count=len(rows),
                     right=right[:, rows].mean(),
                     same_gap=scale[1] - same[:, rows].mean(),
-                    swap_shift=np.abs(same - swapped)[:, rows].mean(),
+                    swap_shift=np.abs(same - swapped[0])[:, rows].mean() if swapped else None,
                     bundle_wrong=int((~right[kept, rows]).sum()),
                     worst=failure if quoted and not right[kept, worst] else None,
                 )
@@ -130,7 +143,12 @@ def summarize_probes(
 
 def probe_drops(probes: Sequence[Probe], after: np.ndarray, before: np.ndarray, against: str) -> list[ProbeDrop]:
     """The kinds that are clearly worse in `after`, by a one-sided sign test over the test probes."""
-    now, earlier = _right(after).mean(axis=0), _right(before).mean(axis=0)
+    # Here, since `distill evaluate --probes` runs in the light install, which has no SciPy.
+    from scipy.stats import binomtest
+
+    from clinsim.evaluation.significance import LEVEL
+
+    now, earlier = (ranked_rightly(probes, scores).mean(axis=0) for scores in (after, before))
     drops = []
     for kind, rows in _rows_by_kind(probes, "test").items():
         lost, won = int((now[rows] < earlier[rows]).sum()), int((now[rows] > earlier[rows]).sum())
@@ -141,11 +159,6 @@ def probe_drops(probes: Sequence[Probe], after: np.ndarray, before: np.ndarray, 
                     ProbeDrop(against=against, kind=kind, before=earlier[rows].mean(), after=now[rows].mean(), p=p)
                 )
     return drops
-
-
-def _right(scores: np.ndarray) -> np.ndarray:
-    """A tie is wrong: the model did not notice the change."""
-    return scores[:, 0::3] > scores[:, 1::3]
 
 
 def _rows_by_kind(probes: Sequence[Probe], split: str) -> dict[str, list[int]]:

@@ -44,7 +44,7 @@ def compare_models(points: Sequence[Point]) -> list[Comparison]:
     """One for each variant. A model without that rung takes part at its nearest."""
     ladders: dict[str, dict[Variant, Point]] = {}
     for point in points:
-        if "pearson" in point.over_seeds:
+        if "pearson" in point.over_seeds and point.role != "clinical":  # rules are no model of the paper's kind
             ladders.setdefault(point.series, {})[point.variant] = point
     return [
         _compare(variant, [ladder[nearest_variant(ladder, variant)] for ladder in ladders.values()])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clinsim.evaluation.criteria import CRITERIA
-from clinsim.evaluation.verdict import TOLERATED_LOSS
+from clinsim.evaluation.verdict import CHANCE, CLINICAL_LOSS, TOLERATED_LOSS
 from clinsim.report.formatting import (
     amount,
     amount_range,
@@ -24,6 +24,7 @@ from clinsim.results import Margin, Point, Results
 from clinsim.rungs import FAIR_RUNG
 
 MODEL_LABELLED = "This data is model-written and model-labelled, so accuracy on it is no evidence of real accuracy."
+BELOW_CHANCE = " only with care, since every bundle that fits is below chance on clinical probes"
 SHARED_CORE = (
     "The core was shared while reranking was timed, so the candidate counts are too low and the verdict may be wrong. "
     "Repeat the command on an idle machine: it redoes only the timing."
@@ -38,6 +39,7 @@ class Advice:
     grounds: str
     point: Point | None  # the recommended point, or the fastest bundle when nothing fits
     fits: bool
+    doubted: bool = False  # it fits, but does worse than guessing on the probes
 
     @property
     def sentence(self) -> str:
@@ -62,7 +64,9 @@ def advise(results: Results) -> Advice:
         if speed := _speed_against_teacher(results, chosen):
             facts.append(speed)
         grounds = f"this model, {one_line(chosen.label)}, {', '.join(facts[:-1])} and {facts[-1]}."
-        return Advice(f"Deploy {one_line(chosen.id)}", grounds, chosen, fits=True)
+        doubted = bool(results.verdict and results.verdict.below_chance)
+        headline = f"Deploy {one_line(chosen.id)}{BELOW_CHANCE * doubted}"
+        return Advice(headline, grounds, chosen, fits=True, doubted=doubted)
     nearest = _fastest_bundle(results)
     if nearest is None:
         return Advice("Nothing fits", "the run made no bundle to deploy.", None, fits=False)
@@ -77,7 +81,8 @@ def advise(results: Results) -> Advice:
 
 def cautions(results: Results) -> list[str]:
     """What stands beside the verdict: how dev chose, and whatever should make a reader doubt it."""
-    chosen, best = find(results, results.recommended), find(results, results.best_fitting)
+    chosen = find(results, results.recommended)
+    best = find(results, results.verdict.best if results.verdict else results.best_fitting)
     lines = [SHARED_CORE] if results.core_shared else []
     if chosen is None or best is None:
         return lines
@@ -91,11 +96,25 @@ def cautions(results: Results) -> list[str]:
         gap = f" ({difference(margin.difference)}; 95% interval {difference_range(margin.interval)})" if margin else ""
         return f"its dev {title} is {own} against {theirs}{gap}"
 
+    right = chosen.dev_probes_right
+    if verdict and verdict.from_passed_over and (passed := find(results, verdict.from_passed_over.against)):
+        share = passed.dev_probes_right or 0.0
+        reason = "below chance" if share < CHANCE else f"and its conflict head costs at most {CLINICAL_LOSS} on dev"
+        lines.append(
+            f"{one_line(passed.id)} is the best on dev, but it ranks {percent(share)} of the dev probes rightly, "
+            f"{reason}. This one ranks {percent(right or 0.0)}, and {against(passed, verdict.from_passed_over)}."
+        )
+    if verdict and right is not None and right < CHANCE:
+        lines.append(
+            f"It ranks {percent(right)} of the dev probes rightly, where guessing gets 50%: it often scores a "
+            "changed negation, dose, side or drug above a paraphrase."
+        )
     if verdict is None and chosen.id != best.id:  # a run from before verdicts had grounds
         lines.append(f"{one_line(best.id)} also fits, and dev did not tell them apart: {against(best, None)}.")
     elif chosen.id != best.id and verdict:
+        rank = "the best of the rest" if verdict.from_passed_over else "the best on dev"
         lines.append(
-            f"It is faster or smaller than {one_line(best.id)}, the best on dev, and at most {TOLERATED_LOSS} worse: "
+            f"It is faster or smaller than {one_line(best.id)}, {rank}, and at most {TOLERATED_LOSS} worse: "
             f"{against(best, verdict.from_best)}."
         )
     if verdict and verdict.from_rival and (rival := find(results, verdict.from_rival.against)):

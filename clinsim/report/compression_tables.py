@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from clinsim.report import clinical_tables, paper_tables, side_tables
 from clinsim.report import formatting as fmt
-from clinsim.report import paper_tables, side_tables
 from clinsim.report.ladders import each_point, find
 from clinsim.report.table import PAIRED_VARIANT, VARIANT, Column, Table, tabulate
 from clinsim.report.wording import wording
@@ -29,7 +29,8 @@ def tables(results: Results) -> list[Table]:
     """All of them, in reading order. Those that do not apply have no rows."""
     builders = (
         *(_overview, _steps, _against_teacher, _against_control, _against_assistant_control),
-        *(side_tables.other_tests, side_tables.probes, side_tables.probe_drops, _bands),
+        *(clinical_tables.conflict_heads, side_tables.other_tests, side_tables.probes, clinical_tables.probe_sets),
+        *(side_tables.probe_drops, _bands),
         *(paper_tables.ranking_before, paper_tables.ranking_after, paper_tables.accuracy),
         *(paper_tables.beside_published, _timing, _worst_pairs),
     )

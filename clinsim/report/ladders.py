@@ -6,6 +6,8 @@ from clinsim.report.formatting import one_line
 from clinsim.results import Point, Results
 from clinsim.rungs import FAIR_RUNG, height
 
+_TAUGHT = ("student", "clinical", "control")
+
 
 def ladders(results: Results) -> list[list[Point]]:
     """Series in the order of the run, each from its lowest rung up."""
@@ -50,7 +52,7 @@ def teacher_of(results: Results, point: Point) -> Point | None:
 
 def full_label(results: Results, point: Point) -> str:
     """A student's label names its teacher where that is a stand-in, or where the study has several."""
-    if point.role != "student" or not point.teacher:
+    if point.role not in ("student", "clinical") or not point.teacher:
         return one_line(point.label)
     members = {name: _teacher_rungs(results, name) for name in point.teacher.split("+")}
     teachers = {other.teacher for other in results.points if other.role == "student"}
@@ -61,4 +63,4 @@ def full_label(results: Results, point: Point) -> str:
 
 
 def _teacher_rungs(results: Results, model: str) -> list[Point]:
-    return [point for point in results.points if point.model == model and point.role not in ("student", "control")]
+    return [point for point in results.points if point.model == model and point.role not in _TAUGHT]

@@ -3,15 +3,27 @@
 from functools import partial
 
 from clinsim.report import formatting as fmt
+from clinsim.report.clinical_tables import set_title
 from clinsim.report.ladders import each_point, find
 from clinsim.report.table import PAIRED_VARIANT, VARIANT, Column, Table, tabulate
-from clinsim.results import ALL_KINDS, Interval, OtherTest, Point, ProbeDrop, ProbeResult, Results
+from clinsim.results import ALL_KINDS, NOTES, Interval, OtherTest, Point, ProbeDrop, ProbeResult, Results
 
 _KINDS = {"order": "word order", "side": "side of the body"}
 
 
 def probe_summary(point: Point | None) -> str | None:
     """The failures of the bundle that the report recommends."""
+    others = [
+        f"{one.bundle_wrong} of {one.count} {'' if name == NOTES else 'in '}{set_title(name)}"
+        for name, found in (point.probe_sets.items() if point else ())
+        for one in found
+        if (one.kind, one.split) == (ALL_KINDS, "test")
+    ]
+    sentences = [_plain_summary(point), f"It misses {', and '.join(others)}." if others else None]
+    return " ".join(filter(None, sentences)) or None
+
+
+def _plain_summary(point: Point | None) -> str | None:
     tested = {probed.kind: probed for probed in point.probes if probed.split == "test"} if point else {}
     overall = tested.pop(ALL_KINDS, None)
     if overall is None:

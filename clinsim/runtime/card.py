@@ -6,6 +6,7 @@ from pathlib import Path
 
 from clinsim.data.scale import format_scale
 from clinsim.runtime.cascade_manifest import STAGES, CascadeManifest
+from clinsim.runtime.clinical import LISTS_FILE
 from clinsim.runtime.linked_file import VECTORS_VARIABLE
 from clinsim.runtime.manifest import CARD_FILE, Manifest, Origin, read_manifest
 
@@ -45,6 +46,17 @@ sample. Trained weights can still memorise text, so share this folder only as th
 
 _LEXICON = "\n\n**`manifest.json` holds every term of the lexicon that this model was given.** Read it before sharing."
 
+_CLINICAL = """\
+Unambiguous abbreviations and brand names are spelled out before the model reads them. Rules then check two texts for
+a conflict of negation, quantity, frequency, route, side of the body, drug, person, time, certainty, opposite words or
+order, and a trained head lowers the score for each. Its strictness is {strictness:g}; `clinsim.load(..., strictness=)`
+sets another, and `distill score --explain` names the conflicts.
+
+The word lists are model-written and **English only**, and no clinician has checked them. The rules miss conflicts and
+raise false alarms. **This is no safety device:** never rely on it to catch a wrong drug, dose or side."""
+
+_NO_INDEX = "\n\nVectors and an index hold no text, so no conflict is checked there. Pass texts to `rerank`."
+
 
 def write_card(folder: Path, manifest: Manifest, figures: Mapping[str, str] | None = None) -> None:
     """`figures` maps what was measured to its value. A bundle that no study has measured has none."""
@@ -54,9 +66,10 @@ def write_card(folder: Path, manifest: Manifest, figures: Mapping[str, str] | No
         "Stand-ins": _stand_ins(manifest),
         "Data": _data(manifest),
         "Metrics": _metrics(figures),
+        "Clinical meaning": _clinical(manifest),
         "Limits": _limits(manifest),
         "Vectors": _linked_vectors(manifest),
-        "Privacy": _PRIVACY + (_LEXICON if getattr(manifest.featurizer, "lexicon", ()) else ""),
+        "Privacy": _PRIVACY + (_LEXICON if getattr(manifest.featurizer, "lexicon", ()) else "") + _own_lists(manifest),
     }
     _write(folder, manifest.origin, "Scores how alike two sentences are in meaning.", sections)
 
@@ -114,6 +127,21 @@ def _data(manifest: Manifest | CascadeManifest) -> str:
     if origin.model_labelled:
         text += " That data is **model-labelled**: a language model, not a clinician, gave its scores."
     return text
+
+
+def _clinical(manifest: Manifest) -> str:
+    if manifest.clinical is None:
+        return ""
+    return _CLINICAL.format(strictness=manifest.clinical.strictness) + _NO_INDEX * manifest.encodes_apart
+
+
+def _own_lists(manifest: Manifest) -> str:
+    if not (manifest.clinical and manifest.clinical.own_entries):
+        return ""
+    return (
+        f"\n\n**`{LISTS_FILE}` ends with every entry of the lexicon that this model was given "
+        f"({manifest.clinical.own_entries:,} in all).** Read it before sharing."
+    )
 
 
 def _linked_vectors(manifest: Manifest) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from clinsim.clinical.comparison import Conflict
 from clinsim.data.pairs import Scale, fingerprint
 from clinsim.runtime.cascade_manifest import STAGES, read_cascade
 from clinsim.runtime.index import Index
@@ -28,12 +29,19 @@ class Cascade(Scorer):
     """
 
     def __init__(
-        self, bundle: str | os.PathLike[str], threads: int = 1, *, exact: bool = False, windows: bool = False
+        self,
+        bundle: str | os.PathLike[str],
+        threads: int = 1,
+        *,
+        exact: bool = False,
+        windows: bool = False,
+        strictness: float | None = None,
     ) -> None:
         manifest = read_cascade(Path(bundle))
         self._label, self._split = manifest.origin.label, manifest.split
         self._fast, self._slow = (
-            Scorer(Path(bundle, stage), threads, exact=exact, windows=windows) for stage in STAGES
+            Scorer(Path(bundle, stage), threads, exact=exact, windows=windows, strictness=own)
+            for stage, own in zip(STAGES, (None, strictness), strict=True)
         )
         self._identity = fingerprint([self._fast.identity, self._slow.identity, self._split.model_dump()])
 
@@ -53,6 +61,13 @@ class Cascade(Scorer):
     @property
     def two_towers(self) -> bool:
         return False
+
+    @property
+    def strictness(self) -> float | None:
+        return self._slow.strictness
+
+    def conflicts(self, a: str, b: str) -> list[Conflict]:
+        return self._slow.conflicts(a, b)
 
     def score_counted(self, pairs: Iterable[Sequence[str]]) -> Scored:
         scores, truncated = self._slow.score_counted(pairs)

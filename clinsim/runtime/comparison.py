@@ -1,11 +1,12 @@
 """The second half of a model that encodes each text apart: from two encodings to a score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from clinsim.clinical.reading import Reading
 from clinsim.runtime.featurizer import Run
 
 _HEAD_BATCH = 64
@@ -19,10 +20,12 @@ class Encodings:
     truncated: np.ndarray  # [texts]
     tokens: np.ndarray | None = None  # [rows, token width]: every text's states, after one row of zeros for padding
     spans: np.ndarray | None = None  # [texts, 2]: each text's first row there, and its count of rows
+    readings: Sequence[Reading] | None = None  # what a clinical bundle's rules made of each text
 
     def __getitem__(self, texts: slice) -> "Encodings":
         spans = None if self.spans is None else self.spans[texts]
-        return replace(self, vectors=self.vectors[texts], truncated=self.truncated[texts], spans=spans)
+        readings = None if self.readings is None else self.readings[texts]
+        return Encodings(self.vectors[texts], self.truncated[texts], self.tokens, spans, readings)
 
     def lengths(self, count: int) -> np.ndarray:
         assert self.spans is not None

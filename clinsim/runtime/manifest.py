@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 from clinsim.data.pairs import fingerprint
 from clinsim.errors import ClinsimError
 from clinsim.files import checksum
+from clinsim.runtime.clinical import ClinicalManifest
 from clinsim.runtime.comparison import Cosine
 from clinsim.runtime.pair_features import PairFeatureSettings
 from clinsim.runtime.sentence_vectors import SentenceVectorSettings
@@ -31,7 +32,10 @@ FeaturizerSettings = Annotated[
     Field(discriminator="kind"),
 ]
 
-_SINCE_FORMAT_2 = ("head",)
+_SINCE_FORMAT_2 = (
+    "head",
+    "clinical",
+)
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _COPY_AGAIN = "Copy the whole folder again, or export the model again."
 _DAMAGED = f"is damaged, or is not a clinsim manifest. {_COPY_AGAIN}"
@@ -65,6 +69,7 @@ class Manifest(BaseModel):
     batch_tokens: PositiveInt | None = None  # the most in a batch of several inputs
     origin: Origin
     head: bool = False  # whether the graph gives token states too, and HEAD_FILE compares them
+    clinical: ClinicalManifest | None = None  # set where it has word lists and a conflict head
     checksums: dict[str, str] = {}
 
     @property

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from clinsim.data.pairs import Pair
+from clinsim.runtime.clinical import ClinicalLayer
 from clinsim.runtime.comparison import Comparison, Encodings, pack_tokens
 from clinsim.runtime.featurizer import Encoded, Featurizer, Run
 
@@ -30,6 +32,7 @@ class Pipeline:
     pad_to: int | None = None  # the paper's way: every input at full length, in the order given
     pool: ThreadPoolExecutor | None = None
     batch_tokens: int | None = None  # the most in a batch of several inputs
+    clinical: ClinicalLayer | None = None
 
     @property
     def encodes_apart(self) -> bool:
@@ -51,7 +54,10 @@ class Pipeline:
 
     def compare(self, left: Encodings, right: Encodings) -> Scored:
         assert self.comparison is not None
-        return Scored(self.comparison.score(left, right), int((left.truncated | right.truncated).sum()))
+        scores = self.comparison.score(left, right)
+        if self.clinical and left.readings and right.readings:  # an index keeps no text, so it has no conflicts
+            scores = self.clinical.adjust(zip(cycle(left.readings), right.readings), scores)
+        return Scored(scores, int((left.truncated | right.truncated).sum()))
 
     def outputs(self, texts: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
         """The network's row for each text, in order, and which texts were truncated."""
@@ -59,6 +65,15 @@ class Pipeline:
         return read.vectors, read.truncated
 
     def encode(self, texts: Sequence[Any]) -> Encodings:
+        if self.clinical is None:
+            return self._encode(texts)
+        expanded, readings = self.clinical.reader.read_inputs(texts)
+        read = self._encode(expanded)
+        if self.encodes_apart:
+            return replace(read, readings=readings)
+        return replace(read, vectors=self.clinical.adjust(readings, read.vectors[:, 0])[:, None])
+
+    def _encode(self, texts: Sequence[Any]) -> Encodings:
         rows = self.featurizer.encode(texts)
         batches = self._batches(rows)
 

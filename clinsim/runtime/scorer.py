@@ -12,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from clinsim.clinical.comparison import Conflict, conflicts, conflicts_between
 from clinsim.data.pairs import Scale
 from clinsim.errors import ClinsimError, TruncationWarning
+from clinsim.runtime.clinical import ClinicalLayer, with_strictness
 from clinsim.runtime.comparison import Comparison, Encodings
 from clinsim.runtime.index import Index, read_index
 from clinsim.runtime.inputs import Texts, checked_pairs
@@ -31,7 +33,13 @@ class Scorer:
     """Safe to call from several threads: no call changes it."""
 
     def __init__(
-        self, bundle: str | os.PathLike[str], threads: int = 1, *, exact: bool = False, windows: bool = False
+        self,
+        bundle: str | os.PathLike[str],
+        threads: int = 1,
+        *,
+        exact: bool = False,
+        windows: bool = False,
+        strictness: float | None = None,
     ) -> None:
         if not isinstance(threads, Integral) or threads < 1:
             raise ClinsimError(f"threads must be a whole number from 1, not {threads!r}.")
@@ -39,11 +47,14 @@ class Scorer:
         with readable(folder):
             self._manifest: Manifest = read_manifest(folder)
             verify_files(self._manifest, folder)
-        self._windows = windows
+        if strictness is not None:
+            clinical = with_strictness(self._manifest.clinical, strictness, folder)
+            self._manifest = self._manifest.model_copy(update={"clinical": clinical})
+        self._windows: bool = windows
         self._identity: str = self._manifest.identity
         self._pipeline: Pipeline = open_pipeline(folder, self._manifest, threads, exact)
         # A deadline has its own threads, or its batches would queue behind those of another caller's long list.
-        self._deadline_pool = ThreadPoolExecutor(threads) if threads > 1 else None
+        self._deadline_pool: ThreadPoolExecutor | None = ThreadPoolExecutor(threads) if threads > 1 else None
 
     @property
     def identity(self) -> str:
@@ -70,6 +81,11 @@ class Scorer:
         """Whether sentences are encoded apart, which `index` needs."""
         return self._pipeline.encodes_apart
 
+    @property
+    def strictness(self) -> float | None:
+        """How much of its conflict head's penalty is taken off a score, or None for a bundle with no such head."""
+        return self._manifest.clinical.strictness if self._manifest.clinical else None
+
     def score(self, pairs: Iterable[Sequence[str]]) -> np.ndarray:
         """One score for each pair, on the data's scale. Warns with a count if any pair was truncated."""
         scores, truncated = self.score_counted(pairs)
@@ -81,6 +97,13 @@ class Scorer:
     def score_counted(self, pairs: Iterable[Sequence[str]]) -> Scored:
         """As `score`, but returns the count of truncated pairs in place of warning."""
         return self._pipeline.score(checked_pairs(pairs))
+
+    def conflicts(self, a: str, b: str) -> list[Conflict]:
+        """As `clinsim.conflicts`, but a clinical bundle uses its own word lists. Only its scores heed them."""
+        layer = self._pipeline.clinical
+        if layer is None:
+            return conflicts(a, b)
+        return conflicts_between(*(layer.reader.read(text)[1] for text in checked_pairs([(a, b)])[0]))
 
     def rerank(
         self, query: str, candidates: Iterable[str] | Index, top_k: int | None = None, budget_ms: float | None = None
@@ -212,4 +235,8 @@ def open_pipeline(folder: Path, manifest: Manifest, threads: int, exact: bool) -
     pool = ThreadPoolExecutor(threads) if threads > 1 else None
     comparison = Comparison(manifest.cosine, head) if manifest.cosine else None
     batch_size = 1 if exact else manifest.batch_size
-    return Pipeline(featurizer, run, comparison, batch_size, pool=pool, batch_tokens=manifest.batch_tokens)
+    limit = manifest.featurizer.max_length
+    clinical = ClinicalLayer.load(folder, manifest.clinical, limit) if manifest.clinical else None
+    return Pipeline(
+        featurizer, run, comparison, batch_size, pool=pool, batch_tokens=manifest.batch_tokens, clinical=clinical
+    )

@@ -47,6 +47,11 @@ class Answer(NamedTuple):
 def score(body: ScoreBody, model: Scorer) -> Answer:
     scores, truncated = model.score_counted(body.pairs)
     reply = Scores(scores=scores.tolist(), scale=model.scale, truncated=truncated)
+    if body.explain:
+        reply["conflicts"] = [
+            [{"kind": one.kind, "first": one.first, "second": one.second} for one in model.conflicts(*pair)]
+            for pair in body.pairs
+        ]
     return Answer(_json(reply), len(scores), len(scores), truncated)
 
 

@@ -55,6 +55,7 @@ class ScoreBody(Body):
     counted = "pairs"
 
     pairs: list[Annotated[list[str], Field(min_length=2, max_length=2)]]
+    explain: bool | None = Field(None, description="Also name each pair's conflicts, such as a negation or a dose.")
 
 
 class RerankBody(Body):

@@ -28,12 +28,21 @@ class Health(TypedDict):
     requests: int
 
 
+class Conflict(TypedDict):
+    """Where a pair disagrees. A span is the start and the end of its characters in that text."""
+
+    kind: str
+    first: tuple[int, int]
+    second: tuple[int, int]
+
+
 class Scores(TypedDict):
     """One score for each pair, on the data's scale."""
 
     scores: list[float]
     scale: tuple[float, float] | None
     truncated: int
+    conflicts: NotRequired[list[list[Conflict]]]
 
 
 class CohereResult(TypedDict):

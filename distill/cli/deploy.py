@@ -32,6 +32,10 @@ ExactOption = Annotated[
 WindowsOption = Annotated[
     bool, typer.Option("--windows", help="Read a long candidate as overlapping windows, and give it their best score.")
 ]
+StrictnessOption = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="How much conflicts cost in a clinical bundle, from 0.", show_default="its own"),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DataOption = Annotated[str, typer.Option(metavar="NAME|PATH", help=_DATA_HELP)]
 ModelsOption = Annotated[Path | None, typer.Option(metavar="DIR", help="A folder made by `distill fetch`.")]
@@ -47,8 +51,12 @@ def score(
     pair: Annotated[
         tuple[str, str] | None, typer.Option(metavar="A B", help="Two sentences, in place of FILE.")
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="After each score, name the pair's conflicts and quote their words.")
+    ] = False,
     threads: ThreadsOption = 1,
     exact: ExactOption = False,
+    strictness: StrictnessOption = None,
     columns: ColumnsOption = None,
     encoding: EncodingOption = None,
     skip_bad_rows: SkipBadRowsOption = False,
@@ -61,7 +69,8 @@ def score(
     from distill.cli.scoring import print_scores
 
     options = read_options(columns, None, encoding, skip_bad_rows=skip_bad_rows)
-    print_scores(load(bundle, threads, exact=exact), [pair] if file is None else stream_pairs(file, options))
+    model = load(bundle, threads, exact=exact, strictness=strictness)
+    print_scores(model, [pair] if file is None else stream_pairs(file, options), explain)
 
 
 def evaluate(
@@ -91,12 +100,16 @@ def evaluate(
         typer.Option(metavar="FILE", help="Save the deadline's rankings as a TREC run.", rich_help_panel=SEARCH_PANEL),
     ] = None,
     windows: WindowsOption = False,
+    probes: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Triples to rank, or built-in for our test halves.")
+    ] = None,
+    strictness: StrictnessOption = None,
 ) -> None:
-    """Measure a bundle's accuracy on scored pairs, or what it adds to a search."""
-    if (data is None) == (search is None):
-        raise ClinsimError("Give either --data, with scored pairs, or --search, with judged queries.")
+    """Measure a bundle's accuracy on scored pairs, what it adds to a search, or how it ranks probes."""
+    if (data is not None) + (search is not None) + bool(probes) != 1:
+        raise ClinsimError("Give either --data, with scored pairs, or --search, with judged queries, or --probes.")
     if search is None and (first_stage or write_run or windows):
-        raise ClinsimError("--first-stage, --write-run and --windows are for --search. Leave them out with --data.")
+        raise ClinsimError("--first-stage, --write-run and --windows are for --search. Leave them out here.")
     _check_budget(budget_ms)
     from clinsim.data import load_scored
     from clinsim.data.sources import SAMPLE
@@ -105,7 +118,13 @@ def evaluate(
     from distill.cli.evaluation import evaluate_bundle
     from distill.cli.scoring import showing_columns
 
-    model = load(bundle, threads, exact=exact, windows=windows)
+    model = load(bundle, threads, exact=exact, windows=windows, strictness=strictness)
+    if probes:
+        from distill.cli.probing import evaluate_probes
+
+        ranked = evaluate_probes(model, probes)
+        print(ranked.model_dump_json() if as_json else ranked.describe())
+        return
     if search is not None:
         from clinsim.search.loading import load_collection
         from distill.cli.search_evaluation import SearchOptions, evaluate_search
@@ -159,6 +178,7 @@ def rerank(
     exact: ExactOption = False,
     encoding: EncodingOption = None,
     windows: WindowsOption = False,
+    strictness: StrictnessOption = None,
 ) -> None:
     """Print each candidate's index (its line, counted from 0) and score, best first."""
     _check_budget(budget_ms)
@@ -169,7 +189,8 @@ def rerank(
     lines = read_sentences(file, encoding, keep_blank=True)
     if not any(lines):
         raise ClinsimError(f"{file} has no candidates. Put one on each line.")
-    print_ranking(load(bundle, threads, exact=exact, windows=windows), query, lines, top_k, budget_ms, show_text)
+    model = load(bundle, threads, exact=exact, windows=windows, strictness=strictness)
+    print_ranking(model, query, lines, top_k, budget_ms, show_text)
 
 
 def serve(
@@ -203,6 +224,7 @@ def serve(
         int, typer.Option(min=1, metavar="N", help="Processes that score, each with its own copy of the model.")
     ] = 1,
     windows: WindowsOption = False,
+    strictness: StrictnessOption = None,
 ) -> None:
     """Serve a bundle over HTTP: scores, reranking for Cohere's and TEI's clients, and embeddings for OpenAI's."""
     _check_budget(budget_ms)
@@ -212,7 +234,7 @@ def serve(
     require_extra()
     key = os.environ.get(_API_KEY_VARIABLE) if api_key is None else api_key
     limits = Limits(max_body_bytes, max_candidates, max_queue, connections=max_connections)
-    open_model = partial(load, bundle, threads, exact=exact, windows=windows)
+    open_model = partial(load, bundle, threads, exact=exact, windows=windows, strictness=strictness)
     run_server(open_model, host, port, key, limits, budget_ms, keep_unscored=keep_unscored, workers=workers)
 
 

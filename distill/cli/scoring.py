@@ -15,14 +15,20 @@ _CHUNK_ROWS = 2048
 _CHUNK_CHARACTERS = 8_000_000  # so that memory stays flat when rows are whole notes
 
 
-def print_scores(model: Scorer, rows: Iterable[Pair | None]) -> None:
+def print_scores(model: Scorer, rows: Iterable[Pair | None], explain: bool = False) -> None:
     """One line for each row, where None is a row that was skipped."""
     count = skipped = truncated = 0
+    if explain and not model.strictness:
+        notice("These scores take no account of conflicts: the bundle has no conflict head, or its strictness is 0.")
     with showing_columns(), _until_pipe_closes():
         for chunk in _chunks(rows):
             scored = model.score_counted([row for row in chunk if row is not None])
             scores = iter(scored.scores.tolist())
-            print("\n".join("nan" if row is None else f"{next(scores):.6f}" for row in chunk), flush=True)
+            lines = (
+                "nan" if row is None else f"{next(scores):.6f}{_explanation(model, row) if explain else ''}"
+                for row in chunk
+            )
+            print("\n".join(lines), flush=True)
             count += len(chunk)
             skipped += len(chunk) - len(scored.scores)
             truncated += scored.truncated
@@ -42,7 +48,7 @@ def print_ranking(
     with _until_pipe_closes():
         for hit in ranking:
             place = places[hit.index]
-            print(f"{place}\t{hit.score:.6f}" + (f"\t{_printable(lines[place])}" if show_text else ""))
+            print(f"{place}\t{hit.score:.6f}" + (f"\t{printable(lines[place])}" if show_text else ""))
         sys.stdout.flush()
     unreached = " The budget ran out before the rest." if ranking.scored < ranking.offered else ""
     notice(f"Scored {ranking.scored:,} of {ranking.offered:,} candidates.{unreached}")
@@ -71,6 +77,14 @@ def showing_columns() -> Iterator[None]:
         log.setLevel(level)
 
 
+def _explanation(model: Scorer, pair: Pair) -> str:
+    """A further column for each conflict."""
+    return "".join(
+        f'\t{one.kind}: "{printable(pair[0][slice(*one.first)])}" against "{printable(pair[1][slice(*one.second)])}"'
+        for one in model.conflicts(*pair)
+    )
+
+
 def _chunks(rows: Iterable[Pair | None]) -> Iterator[list[Pair | None]]:
     chunk: list[Pair | None] = []
     characters = 0
@@ -84,7 +98,7 @@ def _chunks(rows: Iterable[Pair | None]) -> Iterator[list[Pair | None]]:
         yield chunk
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A tab would add a column, and an escape character would steer the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
 

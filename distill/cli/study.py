@@ -58,6 +58,10 @@ def study(
     also_test: Annotated[
         list[str] | None, _option("Another scored set to test on, such as biosses.", "NAME|PATH")
     ] = None,
+    probes: Annotated[list[str] | None, _option("Your own probes, to report beside the built-in ones.", "FILE")] = None,
+    lexicon: Annotated[
+        list[str] | None, _option("Your own drugs, abbreviations and synonyms, for the clinical bundles.", "FILE")
+    ] = None,
     effort: Annotated[str | None, _option("quick, standard or full.", "LEVEL", "standard")] = None,
     seeds: Annotated[int | None, _option("Runs of each baseline and student.", "N", "1")] = None,
     budget_ms: Annotated[float | None, _option("The time allowed for reranking.", "MS", "300")] = None,
@@ -70,6 +74,9 @@ def study(
     ] = None,
     controls: Annotated[
         bool | None, _option("Train each student's twin that has no teacher.", None, "controls")
+    ] = None,
+    clinical: Annotated[
+        bool | None, _option("Also give each student word lists and a conflict head.", None, "with labelled pairs")
     ] = None,
     stand_in: Annotated[bool | None, _option("Swap a checkpoint that cannot be had for a public one.")] = None,
     path: Annotated[

@@ -10,9 +10,8 @@ from torch.nn import functional
 
 from clinsim.clinical.comparison import RULES
 from clinsim.clinical.head import FEATURES, ConflictHead, Described, describe
-from clinsim.clinical.lexicon import Lexicon
-from clinsim.clinical.reading import Reading
 from clinsim.data.pairs import Pair, Scale
+from clinsim.runtime.clinical import TextReader
 
 STRICTNESSES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
@@ -21,6 +20,7 @@ _STEPS = 300
 _MARGIN = 0.1  # of the scale, by which a changed sentence should fall below a paraphrase
 _SOFTNESS = 0.05
 _FALSE_ALARM_WEIGHT = 1.0
+_RANKING_WEIGHT = 4.0
 _TARGET_WEIGHT = 4.0
 _DECAY = 1e-4
 
@@ -38,11 +38,14 @@ class Examined(NamedTuple):
 @dataclass(frozen=True)
 class Examiner:
     score: Callable[[Sequence[Pair]], np.ndarray]
-    lexicon: Lexicon
+    reader: TextReader
 
-    def pairs(self, pairs: Sequence[Pair]) -> Examined:
-        readings = [(Reading(first, self.lexicon), Reading(second, self.lexicon)) for first, second in pairs]
-        scores = self.score([(first.expanded, second.expanded) for first, second in readings])
+    def pairs(self, pairs: Sequence[Pair], plain: np.ndarray | None = None) -> Examined:
+        """`plain` holds the scores of the pairs as written, so that only those with an expansion are scored again."""
+        expanded, readings = self.reader.read_inputs(pairs)
+        scores = self.score(expanded) if plain is None else plain.copy()
+        if plain is not None and (rows := [row for row, pair in enumerate(pairs) if tuple(pair) != expanded[row]]):
+            scores[rows] = self.score([expanded[row] for row in rows])
         return Examined(scores, describe(readings))
 
     def triples(self, triples: Sequence[Sequence[str]]) -> Examined:
@@ -51,8 +54,7 @@ class Examiner:
 
     def conflicting(self, pairs: Sequence[Pair]) -> list[int]:
         """The places of the pairs that a head could change. The others need no score to train it."""
-        readings = ((Reading(first, self.lexicon), Reading(second, self.lexicon)) for first, second in pairs)
-        return np.unique(describe(readings).pair).tolist()
+        return np.unique(describe(self.reader.read_inputs(pairs)[1]).pair).tolist()
 
 
 def fit_conflict_head(
@@ -98,7 +100,9 @@ def fit_conflict_head(
         for adjusted in ranked:
             scores, penalties = adjusted()
             shortfall = _SOFTNESS * functional.softplus((scores[1::2] - scores[0::2] + _MARGIN) / _SOFTNESS)
-            loss = loss + (4 * shortfall.mean() + _FALSE_ALARM_WEIGHT * penalties[0::2].square().mean()) / len(ranked)
+            loss = loss + (
+                _RANKING_WEIGHT * shortfall.mean() + _FALSE_ALARM_WEIGHT * penalties[0::2].square().mean()
+            ) / len(ranked)
         if matched:
             loss = loss + _TARGET_WEIGHT * (matched()[0] - wanted[rows]).square().sum() / spread
         optimizer.zero_grad()
@@ -108,17 +112,18 @@ def fit_conflict_head(
 
 
 def choose_strictness(
-    head: ConflictHead, probes: Examined, dev: Examined, metric: Callable[[np.ndarray], float], floor: float
+    head: ConflictHead, probes: Examined | None, dev: Examined, metric: Callable[[np.ndarray], float], floor: float
 ) -> float:
     """The strictness that ranks most of the dev `probes` rightly while the dev metric stays at `floor` or above.
 
-    A tie goes to the gentler. If none reaches the floor, it is the one with the best metric.
+    A tie goes to the gentler. With no probes, or if none reaches the floor, it is the one with the best metric.
     """
     measured = {strictness: metric(dev.adjusted(head, strictness)) for strictness in STRICTNESSES}
 
     def right(strictness: float) -> int:
+        assert probes is not None
         scores = probes.adjusted(head, strictness)
         return int((scores[0::2] > scores[1::2]).sum())
 
     allowed = [strictness for strictness, value in measured.items() if value >= floor]
-    return max(allowed, key=right) if allowed else max(measured, key=measured.__getitem__)
+    return max(allowed, key=right) if probes and allowed else max(measured, key=measured.__getitem__)

@@ -18,7 +18,7 @@ from clinsim.evaluation.verdict import Contender, decide
 from clinsim.files import megabytes
 from clinsim.results import Change, Point, Speedup, Verdict
 from clinsim.rungs import FAIR_RUNG
-from clinsim.runtime.manifest import Origin
+from clinsim.runtime.manifest import Origin, read_manifest
 from clinsim.store import Store
 from clinsim.timing.throughput import Throughput
 from distill.config import StudyConfig
@@ -125,6 +125,8 @@ def measure_rung(rung: Finished, speed: Speed, inputs: Inputs, config: StudyConf
         trained_key=rung.kept.key,
         control=series.control,
         assistant_control=series.assistant_control,
+        plain=series.plain,
+        strictness=clinical.strictness if series.plain and (clinical := read_manifest(folder).clinical) else None,
         **scores.fields(kept, inputs, config.show_text),
         **speed_fields(speed, config.budget_ms, len(inputs.dataset.test)),
     )
@@ -161,7 +163,8 @@ def compared_points(
     points = []
     for one, kept in zip(measured, frontier, strict=True):
         point = one.point
-        teacher = point.first_teacher and f"{point.first_teacher}-{point.variant}"
+        # A clinical point is held only against its student, or its rules would be credited to distillation.
+        teacher = None if point.plain else point.first_teacher and f"{point.first_teacher}-{point.variant}"
         if teacher and teacher not in by_id:  # a teacher that was given as a bundle has one rung
             teacher = next((name for name, other in by_id.items() if other.point.series == point.first_teacher), None)
         update: dict[str, object] = {
@@ -171,6 +174,7 @@ def compared_points(
             "from_teacher": change(one, teacher),
             "from_control": change(one, f"{point.control}-{point.variant}"),
             "from_assistant_control": change(one, f"{point.assistant_control}-{point.variant}"),
+            "from_plain": change(one, point.plain and f"{point.plain}-{point.variant}"),
         }
         # Distillation is the step that makes a student's first rung.
         source = by_id.get(point.parent or teacher or "")
@@ -193,10 +197,14 @@ def _speedup(one: Measured, measured: Sequence[Measured]) -> Speedup | None:
     return Speedup(against=base.point.id, ratio=one.throughput.rate / base.throughput.rate, interval=interval)
 
 
-def choose_bundle(measured: Sequence[Measured], dev: Pairs, criterion: Criterion) -> Verdict | None:
+def choose_bundle(measured: Sequence[Measured], dev: Pairs, criterion: Criterion, by_probes: bool) -> Verdict | None:
     scores = {one.point.id: one.dev_scores for one in measured if one.point.fits}
     contenders = [
-        Contender(point.id, point.series, quality, point.pairs_in_budget, point.size_mb)
+        Contender(
+            *(point.id, point.series, quality, point.pairs_in_budget, point.size_mb),
+            probes=point.dev_probes_right if by_probes else None,
+            plain=point.plain,
+        )
         for point in (one.point for one in measured)
         if point.fits and (quality := criterion.quality(dev, scores[point.id])) is not None
     ]
@@ -214,5 +222,7 @@ def capacities_wanted(measured: Sequence[Measured], verdict: Verdict | None, eve
 def verdict_fields(verdict: Verdict | None, speeds: Speeds | None) -> dict[str, Any]:
     """The fields of `Results` that the verdict decides."""
     chosen, best = (verdict.recommended, verdict.best) if verdict else (None, None)
+    if verdict and verdict.from_passed_over:
+        best = verdict.from_passed_over.against
     shared = bool(speeds and speeds.core_shared)
     return {"recommended": chosen, "best_fitting": best, "verdict": verdict, "core_shared": shared}

@@ -61,7 +61,7 @@ def retime_run(results: Results, run: Path, dataset: Dataset, out: Path) -> None
         )
         for point in map(results.point, folders)
     ]
-    verdict = choose_bundle(measured := with_speeds(measured, speeds, *sizes), dataset.dev, criterion)
+    verdict = choose_bundle(measured := with_speeds(measured, speeds, *sizes), dataset.dev, criterion, by_probes=True)
     wanted = capacities_wanted(measured, verdict, settings.every_bundle)
     speeds = _time(job.model_copy(update={"points": [one for one in job.points if one.id in wanted], "speeds": speeds}))
     by_id = {one.point.id: one for one in with_speeds(measured, speeds, *sizes)}

@@ -12,8 +12,9 @@ import numpy as np
 
 from clinsim.errors import ClinsimError, is_full_disk
 from clinsim.files import flush
+from clinsim.report.clinical_tables import set_title
 from clinsim.report.wording import wording
-from clinsim.results import Point, Results
+from clinsim.results import ALL_KINDS, Point, Results
 from clinsim.runtime.card import write_card
 from clinsim.runtime.manifest import read_manifest, write_manifest
 from distill.study.measuring.points import Measured
@@ -112,6 +113,10 @@ def _card_figures(point: Point, results: Results) -> dict[str, str]:
     for probed in point.probes:
         if probed.split == "test":
             figures[f"Model-written probes ranked wrongly: {probed.kind}"] = f"{probed.bundle_wrong} of {probed.count}"
+    for name, probed_set in point.probe_sets.items():
+        for probed in probed_set:
+            if (probed.kind, probed.split) == (ALL_KINDS, "test"):
+                figures[f"Ranked wrongly: {set_title(name)}"] = f"{probed.bundle_wrong} of {probed.count}"
     figures[f"Pairs scored in {results.budget_ms:g} ms"] = f"{point.pairs_in_budget:,.1f}"
     if point.rerank_in_budget is not None:
         figures[f"Candidates reranked in {results.budget_ms:g} ms (p95)"] = f"{point.rerank_in_budget:,}"

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from clinsim.clinical.word_lists import read_user_lists
 from clinsim.data import Dataset, read_sentences, sentence_key
 from clinsim.errors import ClinsimError
-from clinsim.evaluation.probes import built_in_keys
+from clinsim.evaluation.probes import built_in_keys, named_probes
 from distill.config import (
     StudyConfig,
     baselines_of,
@@ -31,6 +32,7 @@ class Inputs:
     side_tests: SideTests
     lexicon: tuple[str, ...] = ()  # the user's clinical terms, for the forest
     peers: PeerEnvironment | None = None
+    word_lists: str = ""  # the entries of the user's --lexicon files
 
     @cached_property
     def sources(self) -> frozenset[str]:
@@ -55,6 +57,11 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
     for source in config.also_test:
         with collecting(faults):
             others[source] = read_other_test(source, config)
+    own_probes, word_lists = {}, ""
+    with collecting(faults):
+        own_probes = named_probes(config.probes)
+    with collecting(faults):
+        word_lists = read_user_lists(config.lexicon)
     text: list[str] = []
     before = len(faults)
     for source in config.text:
@@ -85,7 +92,8 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
 
     assert read is not None
     dataset, usable = read
-    inputs = Inputs(task, dataset, tuple(usable), starts, SideTests.beside(dataset, others), tuple(lexicon), peers)
+    side_tests = SideTests.beside(dataset, others, own_probes)
+    inputs = Inputs(task, dataset, tuple(usable), starts, side_tests, tuple(lexicon), peers, word_lists)
     if students_of(config) and len(inputs.sources - inputs.held_out - {""}) < 2:
         raise ClinsimError(
             "Every training sentence also occurs in dev or test, which leaves nothing for the students' transfer set. "

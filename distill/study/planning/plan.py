@@ -155,7 +155,7 @@ def _series_name(name: str, start: Start, taken: set[str]) -> str:
         return name
     name = re.sub(r"[^a-z0-9]+", "-", start.checkpoint.source.rpartition("/")[2].lower()).strip("-") or "teacher"
     # A bundle's folder is named for a point, and its series must not pass for one.
-    while name in taken or name.endswith(("-control", *(f"-{variant}" for variant in RUNGS))):
+    while name in taken or name.endswith(("-control", "-clinical", *(f"-{variant}" for variant in RUNGS))):
         name += "-own"
     taken.add(name)
     return name

@@ -30,6 +30,7 @@ class Series:
     side_scores: dict[Variant, dict[str, tuple[ScorePairs, ...]]]  # by the name of a side test
     control: str | None = None  # names of series
     assistant_control: str | None = None
+    plain: str | None = None  # a clinical series': the student that it adds a conflict head to
     twins: str | None = None  # shared by a student and its controls, which are one network
 
     @property
@@ -68,12 +69,13 @@ def scored_series(
             Predict(step, data.dev, data.test.texts, title=f"Evaluate {point}, seed {seed}")
             for seed, step in enumerate(steps)
         )
+        deployable = steps[0].is_bundle or role == "peer"
         sides[variant] = {
             side: tuple(
                 ScorePairs(step, pairs, title=f"Score {side} with {point}, seed {seed}")
                 for seed, step in enumerate(steps)
             )
-            for side, pairs in inputs.side_tests.pairs.items()
+            for side, pairs in (inputs.side_tests.bundle_pairs if deployable else inputs.side_tests.pairs).items()
         }
     seeds = tuple(step.training for step in next(iter(models.values())))
     origin = Origin(

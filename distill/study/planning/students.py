@@ -8,6 +8,7 @@ from baselines.checkpoints.hub import Checkpoint
 from clinsim.timing.machine import describe_machine, host_key
 from distill.config import NamedStudent, settings_of
 from distill.students.family import Family
+from distill.study.planning.clinical import clinical_series
 from distill.study.planning.draft import Draft
 from distill.study.planning.series import Series
 from distill.study.planning.starts import Start, form_of
@@ -50,7 +51,7 @@ class StudentPlanner:
         )
 
     def student(self, name: str, student: NamedStudent) -> list[Series]:
-        """The student, and those of its controls that the study does not show already."""
+        """The student, its clinical series, and those of its controls that the study does not show already."""
         teachers = list({self._teachers[one].name: self._teachers[one] for one in student.teacher}.values())
         if lines := len(self.inputs.text):
             most = self._transfer.settings.max_text
@@ -63,16 +64,17 @@ class StudentPlanner:
         taught = self._teach(own, name, labels, (self._assistant(labels, mined),) if assisted else towers, mined)
         self._shown_as(name, taught)
         series = self.draft.series(name, own.model, own.start, "student", taught, teachers=teachers)
+        clinical = clinical_series(self.draft, series, own.start, self._transfer)
         if not (self.config.controls and self.draft.task.has_labels):
-            return [series]
+            return [series, *clinical]
         control, controls = self._control(own, f"{name}-control", "control", ())
         second = None
         if assisted:
             kind = f"control taught by {self.inputs.starts['minilm'].label} alone"
             second, more = self._control(own, f"{name}-assistant-control", kind, (self._untaught_assistant(),))
             controls += more
-        series = replace(series, control=control, assistant_control=second)
-        return [replace(one, twins=control) for one in (series, *controls)]
+        series = replace(series, control=control, assistant_control=second, twins=control)
+        return [series, *clinical, *(replace(one, twins=control) for one in controls)]
 
     def _student_start(self, name: str, student: NamedStudent) -> _StudentStart:
         family, key = form_of(student, self.inputs.starts)

@@ -175,7 +175,7 @@ class Runner:
         timing = self._timing(rungs)
         speeds = self._timed(timing)
         measured = [measure_rung(one, speeds.points[one.id], self.inputs, config, self.store) for one in rungs]
-        verdict = choose_bundle(measured, data.dev, self.inputs.task.criterion)
+        verdict = choose_bundle(measured, data.dev, self.inputs.task.criterion, self.inputs.task.has_labels)
         if wanted := capacities_wanted(measured, verdict, timing.settings.every_bundle):
             speeds = self._timed(timing.of_capacities(wanted))
         return with_speeds(measured, speeds, config.budget_ms, len(data.test)), verdict_fields(verdict, speeds)

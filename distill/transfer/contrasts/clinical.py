@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import cache
 from pathlib import Path
 from random import Random
 
@@ -47,12 +48,17 @@ def written_contrasts(held_out: Collection[str] = ()) -> list[Contrast]:
     return _without([Contrast(*line.split("\t")[1:]) for line in lines], held_out)
 
 
+@cache
+def written_keys() -> frozenset[str]:
+    return frozenset(sentence_key(text) for one in written_contrasts() for text in one)
+
+
 def rule_made_contrasts(sentences: Sequence[str], count: int, held_out: Collection[str] = ()) -> list[Contrast]:
     return _without(make_contrasts(sentences, count, ClinicalChanger), held_out)
 
 
 def _without(contrasts: list[Contrast], held_out: Collection[str]) -> list[Contrast]:
-    return [one for one in contrasts if not any(sentence_key(text) in held_out for text in one)]
+    return [one for one in contrasts if not (held_out and any(sentence_key(text) in held_out for text in one))]
 
 
 def _fit_for(change: Change, pool: Sequence[str]) -> Sequence[str]:

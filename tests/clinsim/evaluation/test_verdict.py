@@ -50,3 +50,27 @@ def test_a_clear_lead_is_not_undecided():
 
 def test_a_tenth_to_spare():
     assert [with_spare(count) for count in (1, 10, 100, 1000)] == [2, 11, 110, 1100]
+
+
+def probed(name, quality, probes, plain=None):
+    return Contender(name, name, quality, 200, 20, probes, plain)
+
+
+@pytest.mark.parametrize(
+    ("field", "recommended", "passed_over", "below_chance"),
+    [
+        ([probed("a", 0.9, 0.49), probed("b", 0.7, 0.5)], "b", "a", False),
+        ([probed("a", 0.9, 0.3), probed("b", 0.7, 0.4)], "a", None, True),
+        ([probed("a", 0.9, None), probed("b", 0.7, None)], "a", None, False),
+        ([probed("a", 0.9, 0.6), probed("a-clinical", 0.896, 0.9, "a")], "a-clinical", "a", False),
+        ([probed("a", 0.9, 0.6), probed("a-clinical", 0.894, 0.9, "a")], "a", None, False),
+        ([probed("a", 0.9, 0.6), probed("a-clinical", 0.899, 0.6, "a")], "a", None, False),
+        ([probed("a", 0.9, 0.6), probed("b-clinical", 0.899, 0.9, "b")], "a", None, False),
+    ],
+)
+def test_probes_rule_out_a_bundle_below_chance_or_with_a_cheap_conflict_head(
+    field, recommended, passed_over, below_chance
+):
+    found = verdict(*field, within=0.001)
+    assert (found.recommended, found.below_chance) == (recommended, below_chance)
+    assert (found.from_passed_over and found.from_passed_over.against) == passed_over

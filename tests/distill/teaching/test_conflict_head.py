@@ -3,6 +3,7 @@ import pytest
 
 from clinsim.clinical.head import ConflictHead
 from clinsim.clinical.lexicon import built_in_lexicon
+from clinsim.runtime.clinical import TextReader
 from distill.teaching.conflict_head import Examiner, choose_strictness, fit_conflict_head
 from distill.transfer.contrasts.clinical import written_contrasts
 
@@ -13,7 +14,7 @@ def shared_words(pairs):
     return np.array([3.5 + 1.5 * len(a & b) / len(a | b) for a, b in sets], np.float32)
 
 
-EXAMINER = Examiner(shared_words, built_in_lexicon())
+EXAMINER = Examiner(shared_words, TextReader(built_in_lexicon(), 128))
 TRIPLES = written_contrasts()[::6]
 # Labels by which a number in the news does not matter.
 NEWS = [(f"Storm closes {n} roads in the valley", f"Storm closes {n + 1} roads in the valley") for n in range(2, 42)]
@@ -40,7 +41,9 @@ def test_it_learns_which_conflicts_matter_and_leaves_other_pairs_alone(head):
     assert dose > 1 and 0 <= news < 0.2 and agreeing == 0
     assert examined.adjusted(head, 0.5)[0] == pytest.approx(examined.scores[0] - dose / 2)
     assert examined.adjusted(head, 100)[0] == pytest.approx(1)
-    assert np.array_equal(examined.adjusted(ConflictHead.from_json(head.to_json()), 1), examined.adjusted(head, 1))
+    assert np.array_equal(
+        examined.adjusted(ConflictHead.from_json(head.to_json(), 1, 5), 1), examined.adjusted(head, 1)
+    )
 
 
 def test_strictness_is_the_best_for_the_probes_that_the_metric_allows(head):
