@@ -11,7 +11,8 @@ from clinsim.rungs import RUNGS
 
 RESULTS_FORMAT = 1
 
-Role = Literal["baseline", "teacher", "student", "clinical", "control", "ensemble", "peer"]
+Role = Literal["baseline", "teacher", "student", "clinical", "control", "ensemble", "peer", "cascade"]
+TaskName = Literal["labelled", "agreement", "search"]
 Interval = tuple[float, float]  # 95%, by bootstrap
 
 
@@ -39,6 +40,40 @@ class Metrics(Record):
     # Only where pairs are grouped by query: means over the queries.
     query_spearman: float | None = None
     top_hit: float | None = None  # the share whose best candidate is the reference's best
+    # Only in a search study: of the whole ranking, within the budget.
+    ndcg10: float | None = None
+    mrr: float | None = None
+    recall10: float | None = None
+
+
+class Gain(Record):
+    """nDCG@10 less the first stage's, with its interval paired over queries."""
+
+    ndcg10: float
+    interval: Interval
+
+
+class AtDepth(Record):
+    """nDCG@10 when a point's last model reranks this many candidates."""
+
+    depth: int
+    dev: float
+    test: float
+
+
+class FirstStageSplit(Record):
+    queries: int
+    judged: bool  # if not, the teacher's own top ten stand for judgments
+    ndcg10: float
+    mrr: float
+    recall10: float
+
+
+class FirstStageResult(Record):
+    name: str
+    documents: int
+    dev: FirstStageSplit
+    test: FirstStageSplit
 
 
 class Change(Record):
@@ -162,7 +197,7 @@ class Point(Record):
     on_frontier: bool  # by dev Pearson
     bundle: str | None
     trained_key: str  # the store entry that holds the weights
-    members: list[str] = []  # the points that an ensemble averages; it has no weights of its own
+    members: list[str] = []  # the points that an ensemble averages, or the stages of a cascade
     control: str | None = None  # a student's: the series of its gold-only twin
     assistant_control: str | None = None  # and of its twin whose assistant never saw the cross-encoder
     plain: str | None = None  # a clinical point's: the series of the student that it adds a conflict head to
@@ -179,6 +214,11 @@ class Point(Record):
     probes: list[ProbeResult] = []
     probe_drops: list[ProbeDrop] = []
     probe_sets: dict[str, list[ProbeResult]] = {}  # NOTES and the user's, beside the plain ones in `probes`
+    # Only in a search study.
+    depths: list[int] | None = None  # the candidates that each stage reads within the budget
+    p95_ms: float | None = None  # of one query at those depths
+    from_first_stage: dict[str, Gain] | None = None  # by split
+    by_depth: list[AtDepth] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -282,8 +322,9 @@ class Results(Record):
     best_fitting: str | None
     verdict: Verdict | None = None  # the grounds for those two
     core_shared: bool = False  # while reranking was timed, so that `fits` and the counts may be too low
-    task: Literal["labelled", "agreement"] = "labelled"  # for agreement, the first teacher's scores stand for gold
+    task: TaskName = "labelled"  # for the other two, the first teacher's scores stand for gold
     criterion: str = "pearson"  # the field of `dev` that chooses
+    first_stage: FirstStageResult | None = None  # of a search study
     points: list[Point]
     comparisons: list[Comparison] = []
     failures: list[Failure] = []

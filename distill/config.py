@@ -89,6 +89,8 @@ class StudyConfig(BaseModel):
     peer: Names = ()
     peer_python: Path | None = None  # of the environment that holds the peers
     data: NameOrPath | None = "sample"
+    search: NameOrPath | None = None
+    first_stage: Folder | None = None  # a TREC run, in place of BM25
     also_test: Names = ()
     probes: Names = ()
     lexicon: Names = ()
@@ -119,7 +121,7 @@ class StudyConfig(BaseModel):
     def __init__(self, /, **values: Any) -> None:
         if isinstance(values.get("format"), int) and values["format"] > CONFIG_FORMAT:
             raise ClinsimError(f"The config has format {values['format']}. Upgrade to a newer clinsim to run it.")
-        if _listed(values.get("trained_teacher")):
+        if _listed(values.get("trained_teacher")) or values.get("search"):
             values = {"teacher": (), "data": None} | values
         try:
             super().__init__(**values)
@@ -152,7 +154,12 @@ def students_of(config: StudyConfig) -> dict[str, NamedStudent]:
     """Every student by name, each with its teachers filled in."""
     families = config.student
     if families is None or "all" in families:
-        usual = tuple(name for name, one in STUDENTS.items() if families or config.effort in one.usual_at)
+        usual = tuple(
+            name
+            for name, one in STUDENTS.items()
+            if (one.for_search == bool(config.search) and (families or config.effort in one.usual_at))
+            or (families and (config.search or name in families))
+        )
         families = usual if own_teachers(config) else ()
     named = {name: NamedStudent(student=name) for name in families} | config.named_students
     return {
@@ -230,11 +237,15 @@ def _faults(config: StudyConfig) -> Iterator[str]:
         yield f"Ray chooses each step's GPU, so --device {config.device} cannot be kept. Use auto, cpu or cuda."
     if not own_teachers(config) and (config.student or not all(one.teacher for one in students_of(config).values())):
         yield "Students need a teacher. Add --teacher, or use --student none."
-    if not (teachers_of(config) or config.baseline or config.peer):
+    if not (teachers_of(config) or config.baseline or config.peer or config.search):
         yield "The study has no models. Add --teacher or --baseline."
     for name in set(config.teacher) & set(config.trained_teacher):
         yield f"{name} is both a --teacher, to be fine-tuned, and a --trained-teacher, to teach as it is. Keep one."
-    if config.data is None and not (config.trained_teacher and config.text):
+    if config.first_stage and not config.search:
+        yield "--first-stage is the run of a search engine, so it needs --search."
+    if config.search and (config.data or not config.trained_teacher):
+        yield "--search takes no --data, and needs a reranker: --trained-teacher cross-encoder/ms-marco-MiniLM-L6-v2."
+    elif config.data is None and not (config.trained_teacher and (config.text or config.search)):
         yield "The study has nothing to learn from. Add --data with labelled pairs, or --trained-teacher and --text."
     elif config.data is None and (
         set(teachers_of(config)) - set(config.trained_teacher) or config.baseline or config.peer

@@ -46,6 +46,8 @@ def _export_checkpoint(checkpoint: Checkpoint, activation: Activation | None, sc
 def _export_point(run: Path, point_id: str, folder: Path) -> None:
     results, store = read_results(run), Store()
     point = results.point(point_id)
+    if point.role == "cascade":
+        raise ClinsimError(f"{point_id} is a bundle already, {run / str(point.bundle)}. Copy that folder.")
     if point.members:
         raise ClinsimError(f"{point_id} has no bundle. Export its members and average: {', '.join(point.members)}.")
     if point.role == "peer":

@@ -13,7 +13,7 @@ from baselines.transformer import CrossEncoder, TransformerTowers, fit_cross_enc
 from clinsim.family import Fitting, Trained
 from clinsim.training.model import DESCRIPTION_FILE, TorchModel
 from distill import trained_teachers
-from distill.students import assistant, bilstm, static, tinybert, tower
+from distill.students import assistant, bilstm, matcher, static, tinybert, tower
 from distill.students.family import Family, Student, transformer_flops
 from distill.teaching.lessons import Lessons
 
@@ -22,6 +22,7 @@ STUDENTS: dict[str, Student] = {
     "tinybert": tinybert.STUDENT,
     "tower": tower.STUDENT,
     "static": static.STUDENT,
+    "matcher": matcher.STUDENT,
 }
 
 

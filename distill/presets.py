@@ -12,7 +12,7 @@ from distill.students.assistant import AssistantSettings
 from distill.students.family import Effort
 from distill.study.steps.clinical import ClinicalSettings
 from distill.study.steps.ladder import Int8Settings
-from distill.tasks.settings import AgreementSettings
+from distill.tasks.settings import AgreementSettings, SearchSettings
 from distill.transfer.settings import MiningSettings, SubstitutionSettings, TransferSettings
 
 TEACHERS = (*PAPER_BERTS, "minilm")
@@ -32,6 +32,7 @@ _STANDARD: dict[str, Settings] = {
     "mining": MiningSettings(),
     "agreement": AgreementSettings(),
     "clinical": ClinicalSettings(),
+    "search": SearchSettings(),
     "int8": Int8Settings(),
     "timing": TimingSettings(),
 }
@@ -55,6 +56,7 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
         "mining": {"pairs_per_sentence": 3, "max_pairs": 12_000},
         "clinical": {"written_triples": 800, "rule_made_triples": 300, "gold_pairs": 2500},
         "agreement": {"queries": 120, "training_pairs": 3000},
+        "search": {"max_queries": 200, "unjudged_queries": 80, "checked_queries": 50},
         "timing": {"rounds": 3, "round_seconds": 0.3, "fewest_pairs": 24, "every_bundle": False},
     },
     "standard": {},

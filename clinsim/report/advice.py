@@ -19,6 +19,7 @@ from clinsim.report.formatting import (
     score,
 )
 from clinsim.report.ladders import find, student_of, teacher_of
+from clinsim.report.search_advice import UNTESTED, search_cautions, search_command, search_verdict
 from clinsim.report.wording import wording
 from clinsim.results import Margin, Point, Results
 from clinsim.rungs import FAIR_RUNG
@@ -52,6 +53,9 @@ def recommendation(results: Results) -> str:
 
 
 def advise(results: Results) -> Advice:
+    if results.first_stage:
+        verdict, grounds, point = search_verdict(results, results.first_stage)
+        return Advice(verdict, grounds, point, fits=point is not None)
     budget = milliseconds(results.budget_ms)
     if chosen := find(results, results.recommended):
         facts = [f"has a test {wording(results).pearson} of {_accuracy(chosen)}", f"{_reach(chosen)} in {budget}"]
@@ -84,12 +88,19 @@ def cautions(results: Results) -> list[str]:
     chosen = find(results, results.recommended)
     best = find(results, results.verdict.best if results.verdict else results.best_fitting)
     lines = [SHARED_CORE] if results.core_shared else []
+    if results.first_stage:
+        lines += search_cautions(results, results.first_stage)
     if chosen is None or best is None:
         return lines
     if chosen.role == "control" and (student := student_of(results, chosen)):
         what = "The cross-encoder added" if student.assistant_control == chosen.series else "Distillation bought"
         lines.append(f"{what} nothing here: the control of {one_line(student.series)} is the model to deploy.")
-    verdict, title = results.verdict, CRITERIA[results.criterion].title
+    verdict, title = results.verdict, "nDCG@10" if results.first_stage else CRITERIA[results.criterion].title
+    dev = (
+        f"{results.first_stage.dev.queries:,} queries"
+        if results.first_stage
+        else counted(results.data.rows["dev"], "pair")
+    )
 
     def against(other: Point, margin: Margin | None) -> str:
         own, theirs = (score(getattr(point.bundle_dev, results.criterion)) for point in (chosen, other))
@@ -120,10 +131,15 @@ def cautions(results: Results) -> list[str]:
     if verdict and verdict.from_rival and (rival := find(results, verdict.from_rival.against)):
         opening = "The next model that fits is"
         if verdict.undecided:
-            opening = f"Dev, at {counted(results.data.rows['dev'], 'pair')}, is too small to choose between it and"
+            opening = f"Dev, at {dev}, is too small to choose between it and"
         if verdict.undecided or rival.id != best.id:
             lines.append(f"{opening} {one_line(rival.id)}: {against(rival, verdict.from_rival)}.")
     return lines
+
+
+def search_warning(results: Results, bundle: Path | None, program: str = "distill") -> tuple[str, str] | None:
+    """For a bundle that was never measured as a reranker: what to say, and the command that measures it."""
+    return (UNTESTED, search_command(bundle, program)) if bundle and not results.first_stage else None
 
 
 def score_command(bundle: Path, program: str = "distill") -> str:

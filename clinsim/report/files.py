@@ -9,19 +9,25 @@ from clinsim.report.latex import to_latex
 from clinsim.report.markdown import to_markdown
 from clinsim.report.page import to_html
 from clinsim.report.print_figure import render_figures
+from clinsim.report.search_figures import search_pictures
+from clinsim.report.search_tables import search_tables
 from clinsim.report.spreadsheet import to_csv
 from clinsim.results import Results
 
 
 def write_report(results: Results, folder: Path) -> None:
     """Writes report.html, report.md, the plot and the tables. The same results give the same bytes."""
-    chart = plan_chart(results)
-    every_table = tables(results)
+    if first_stage := results.first_stage:  # its pictures take the chart's place
+        chart, pictures = plan_chart(results.model_copy(update={"points": []})), search_pictures(results, first_stage)
+        every_table = search_tables(results, first_stage)
+        figures = {f"{one.name}.{extension}": file for one in pictures for extension, file in one.files.items()}
+    else:
+        chart, pictures, every_table = plan_chart(results), [], tables(results)
+        figures = render_figures(chart)
     filled = [table for table in every_table if table.rows]
-    figures = render_figures(chart)
     texts = {
-        "report.html": to_html(results, chart, filled, figures.get("bands.svg")),
-        "report.md": to_markdown(results, chart, filled),
+        "report.html": to_html(results, chart, filled, figures.get("bands.svg"), pictures),
+        "report.md": to_markdown(results, chart, filled, pictures),
     }
     for table in filled:
         texts[f"tables/{table.name}.csv"] = to_csv(table)

@@ -1,12 +1,14 @@
 """report.md: the same report as the page, for a repository or a ticket."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from clinsim.report.advice import MODEL_LABELLED, advise, cautions, score_command
+from clinsim.report.advice import MODEL_LABELLED, advise, cautions, score_command, search_warning
 from clinsim.report.chart import Chart
 from clinsim.report.formatting import one_line
 from clinsim.report.remarks import byline, failure_notice, remarks
+from clinsim.report.search_figures import Picture
 from clinsim.report.side_tables import probe_warning
 from clinsim.report.table import Table
 from clinsim.results import Results
@@ -18,7 +20,7 @@ def escape(text: str) -> str:
     return re.sub(r"^(\d+(?=[.)] )|(?=[-+] |--))", r"\1\\", text)  # what would open a list or a rule
 
 
-def to_markdown(results: Results, chart: Chart, tables: list[Table]) -> str:
+def to_markdown(results: Results, chart: Chart, tables: list[Table], pictures: Sequence[Picture] = ()) -> str:
     advice = advise(results)
     blocks = [f"**{escape(advice.verdict)}**: {escape(advice.grounds)}"]
     if advice.point and advice.point.bundle:
@@ -27,13 +29,18 @@ def to_markdown(results: Results, chart: Chart, tables: list[Table]) -> str:
             f"The bundle is {escape(bundle)}. Try it from this folder:",
             f"    {score_command(Path(bundle))}",
         ]
+        if untested := search_warning(results, Path(bundle)):
+            blocks += [escape(untested[0]), f"    {untested[1]}"]
     blocks += map(escape, cautions(results))
-    if warning := probe_warning(advice.point):
+    if not pictures and (warning := probe_warning(advice.point)):
         blocks.append(escape(warning))
     if results.data.model_labelled:
         blocks.append(f"> **{MODEL_LABELLED}**")
     blocks += [escape(line) for line in (failure_notice(results), byline(results)) if line]
-    blocks += [f"## {escape(chart.title)}", "![Test Pearson against speed](pareto.svg)", escape(chart.caption)]
+    for one in pictures:
+        blocks += [f"## {one.title}", f"![{one.title}]({one.name}.svg)", escape(one.caption)]
+    if not pictures:
+        blocks += [f"## {escape(chart.title)}", "![Test Pearson against speed](pareto.svg)", escape(chart.caption)]
     for table in tables:
         content = [escape(table.caption), _table(table)]
         if table.name == "bands" and chart.series:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from clinsim.evaluation.verdict import TOLERATED_LOSS
 from clinsim.report.formatting import count, counted, milliseconds, one_line
+from clinsim.report.search_advice import search_method, search_sizes
 from clinsim.results import Results
 from clinsim.rungs import RUNGS
 
@@ -16,12 +17,13 @@ class Remarks:
 
 
 def remarks(results: Results) -> list[Remarks]:
+    first_stage = results.first_stage
     sections = [
         Remarks("failures", "Failures", failures(results)),
         Remarks("data-warnings", "Data warnings", results.data.warnings),
         Remarks("notes", "Notes", results.notes),
         Remarks("machine", "Machine", _machine(results)),
-        Remarks("method", "Method", _method(results)),
+        Remarks("method", "Method", search_method(results, first_stage) if first_stage else _method(results)),
     ]
     return [Remarks(each.name, each.title, [one_line(item) for item in each.items]) for each in sections if each.items]
 
@@ -39,8 +41,9 @@ def failure_notice(results: Results) -> str | None:
 def byline(results: Results) -> str:
     data = results.data
     rows = ", ".join(f"{count(number)} {split}" for split, number in data.rows.items())
+    pairs = f"{rows} pairs, scored {data.scale[0]:g} to {data.scale[1]:g}"
     return one_line(
-        f"Data: {data.name} ({rows} pairs, scored {data.scale[0]:g} to {data.scale[1]:g}) · "
+        f"Data: {data.name} ({search_sizes(results.first_stage) if results.first_stage else pairs}) · "
         f"{results.effort} effort · {results.created} · clinsim {results.version}"
     )
 

@@ -13,9 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from clinsim.report import formatting as fmt
-from clinsim.report.advice import MODEL_LABELLED, advise, cautions, score_command
+from clinsim.report.advice import MODEL_LABELLED, advise, cautions, score_command, search_warning
 from clinsim.report.ladders import full_label, ladders, teacher_of
 from clinsim.report.remarks import failures
+from clinsim.report.search_advice import figure_name, reach
 from clinsim.report.side_tables import probe_summary
 from clinsim.results import Point, Results
 
@@ -30,7 +31,9 @@ def print_summary(results: Results, folder: Path) -> None:
     printable = partial(_printable, console.encoding)
     if results.points:
         console.print()
-        console.print(_table(results, advice.point, printable))
+        console.print(
+            _search_table(results, printable) if results.first_stage else _table(results, advice.point, printable)
+        )
         console.print()
     for failure in failures(results):
         console.print(Text(printable(failure), "red"))
@@ -41,8 +44,13 @@ def print_summary(results: Results, folder: Path) -> None:
     console.print(Text.assemble((printable(advice.verdict), "bold"), ": ", printable(advice.grounds)))
     for caution in cautions(results):
         console.print(printable(caution))
-    if summary := probe_summary(advice.point):
+    if not results.first_stage and (summary := probe_summary(advice.point)):
         console.print(summary)
+    if untested := search_warning(
+        results, folder / advice.point.bundle if advice.point and advice.point.bundle else None, _program()
+    ):
+        console.print(untested[0])
+        console.out(printable(f"  {untested[1]}"))
     console.print()
     # `out` never wraps, so that the path and the command can be copied whole.
     console.out(printable(f"Report: {folder / 'report.html'}"))
@@ -70,6 +78,21 @@ def _table(results: Results, advised: Point | None, printable: Callable[[str], s
         # One row for the ladder, or a name that wraps would part its rungs.
         cells = [Text("\n").join(column) for column in zip(*rungs, strict=True)]
         table.add_row(Text(printable(full_label(results, ladder[0]))), *cells)
+    return table
+
+
+def _search_table(results: Results, printable: Callable[[str], str]) -> Table:
+    first_stage = results.first_stage
+    assert first_stage is not None
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("Model", overflow="fold")
+    for header in ("Candidates", "p95, ms", figure_name(first_stage, "dev"), figure_name(first_stage, "test")):
+        table.add_column(header, justify="right", max_width=12)
+    table.add_row(first_stage.name, "", "", fmt.score(first_stage.dev.ndcg10), fmt.score(first_stage.test.ndcg10))
+    for point in results.points:
+        figures = [reach(point), f"{point.p95_ms:.0f}", fmt.score(point.dev.ndcg10), fmt.score(point.test.ndcg10)]
+        style = "bold green" if point.id == results.recommended else ""
+        table.add_row(Text(printable(fmt.one_line(point.id))), *figures, style=style)
     return table
 
 

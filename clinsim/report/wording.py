@@ -15,6 +15,7 @@ class Wording:
 _WORDINGS = {
     "labelled": Wording("Accuracy", "Pearson", "gold"),
     "agreement": Wording("Agreement", "Pearson with the teacher", "teacher's"),
+    "search": Wording("Agreement", "Pearson with the teacher", "teacher's"),
 }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from clinsim.clinical.comparison import Conflict
 from clinsim.data.pairs import Scale, fingerprint
-from clinsim.runtime.cascade_manifest import STAGES, read_cascade
+from clinsim.runtime.cascade_manifest import STAGES, Split, read_cascade
 from clinsim.runtime.index import Index
 from clinsim.runtime.inputs import Texts
 from clinsim.runtime.pipeline import Scored
@@ -44,6 +44,13 @@ class Cascade(Scorer):
             for stage, own in zip(STAGES, (None, strictness), strict=True)
         )
         self._identity = fingerprint([self._fast.identity, self._slow.identity, self._split.model_dump()])
+
+    @classmethod
+    def of(cls, fast: Scorer, slow: Scorer, split: Split) -> "Cascade":
+        """One that has no folder yet, for a study to time."""
+        cascade = cls.__new__(cls)
+        cascade._fast, cascade._slow, cascade._split = fast, slow, split
+        return cascade
 
     @property
     def label(self) -> str:

@@ -10,8 +10,10 @@ from clinsim.progress import notice
 from distill.cli.options import (
     ColumnsOption,
     EncodingOption,
+    FirstStageOption,
     GroupByOption,
     ScaleOption,
+    SearchOption,
     SkipBadRowsOption,
     read_options,
 )
@@ -43,7 +45,9 @@ def study(
     ] = None,
     student: Annotated[
         list[str] | None,
-        _option("bilstm, tinybert, tower, static, all or none.", "NAME", "all; at quick effort, the first two"),
+        _option(
+            "bilstm, tinybert, tower, static, matcher, all or none.", "NAME", "all; at quick effort, the first two"
+        ),
     ] = None,
     baseline: Annotated[
         list[str] | None, _option("cnn, biosentvec, biobert, bluebert, clinicalbert, forest, ensemble or all.", "NAME")
@@ -55,6 +59,8 @@ def study(
     data: Annotated[
         str | None, _option("A file, a folder of splits, stsb, mqp or hf:ID.", "NAME|PATH", "sample")
     ] = None,
+    search: SearchOption = None,
+    first_stage: FirstStageOption = None,
     also_test: Annotated[
         list[str] | None, _option("Another scored set to test on, such as biosses.", "NAME|PATH")
     ] = None,

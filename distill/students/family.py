@@ -52,6 +52,7 @@ class Student:
     efforts: Mapping[Effort, Mapping[str, Any]] = field(default_factory=dict)  # what the others change
     under_cross_encoder: Family | None = None  # its form when its first teacher reads both sentences together
     usual_at: tuple[Effort, ...] = ("standard", "full")  # the efforts that train it when no student is named
+    for_search: bool = False  # the usual student of a search study, which other studies train only if it is named
 
     def form(self, two_tower_teacher: bool) -> Family:
         return self.family if two_tower_teacher else self.under_cross_encoder or self.family

@@ -3,19 +3,26 @@
 Relevance is not symmetric, so neither is this model. The first sentence of a pair is the query.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool1d, pad
 
-from baselines.token_table import TokenTable
-from clinsim.family import Graph
+from baselines.token_table import read_token_table
+from clinsim.family import Fitting, Graph
 from clinsim.runtime.token_pairs import TokenPairFeaturizer
 from clinsim.runtime.tokens import TokenFeaturizer
-from clinsim.training.model import Network
+from clinsim.training.loop import train
+from clinsim.training.model import Network, TorchModel
+from clinsim.training.schedule import Schedule
+from distill.students.family import Family, Student
+from distill.teaching.lessons import Lessons
+from distill.teaching.score_matching import score_phase
+from distill.teaching.settings import StudentSettings, Teaching
 
 _TOKEN_FEATURES = 16
 _PAIR_FEATURES = 11
@@ -23,8 +30,22 @@ _MEANING_WIDTH = 8  # of a query token's own vector, from which it learns what k
 _CHANNELS = 8  # weighted means over the query's tokens, each with its own weights
 _HIDDEN = 32
 _PASSAGE = 9  # tokens, over which a dense run of matches is sought
-_LOGITS_PER_UNIT = 4.0  # gives the sigmoid a slope of 1 at its middle
+_OUTPUT_SPREAD = 0.17  # of the scale: about how far the scores of one query spread
 _BUNDLE_BATCH = 32
+
+
+_SCORES = Schedule(epochs=5, learning_rate=5e-3, batch_size=80, min_steps=300)
+
+
+class MatcherSettings(StudentSettings):
+    shapes = tuple({"token_width": width} for width in (256, 128, 64))
+
+    token_width: PositiveInt = 256
+    control: Schedule = _SCORES.model_copy(update={"patience": 2})
+    teaching: Teaching = Teaching(scores=_SCORES, imitation=_SCORES)  # it imitates no vectors and no layers
+
+    def label(self, start: str) -> str:
+        return f"Token matcher, {self.token_width} wide"
 
 
 class _Text(NamedTuple):
@@ -74,7 +95,7 @@ class Matcher(Network):
         means = sums / totals  # [batch, channels]
         # The second mean is shrunk towards zero, so that a long query's match can count for more than a short one's.
         pooled = torch.cat([means, sums / (totals + 20), _pair_features(query, candidate, word_cosines)], dim=1)
-        return (_LOGITS_PER_UNIT * (self.head(pooled) + means.mean(dim=1, keepdim=True) - 1)).sigmoid()
+        return 0.5 + _OUTPUT_SPREAD * (self.head(pooled) + means.mean(dim=1, keepdim=True) - 1)
 
     def _read(self, ids: Tensor) -> _Text:
         # Both sides arrive padded to one length, and a query is often the shorter by half.
@@ -157,12 +178,15 @@ def _earliness(text: _Text) -> Tensor:
     return 1 / (1 + text.real.cumsum(dim=1) / 8)
 
 
-def new_matcher(
-    table: TokenTable, width: int, max_length: int, documents: Iterable[str]
-) -> tuple[Matcher, TokenPairFeaturizer]:
-    """Untrained, with the IDF of `documents`."""
-    featurizer = table.featurizer(max_length)
-    vectors = torch.from_numpy(table.vectors[:, :width])
+def untrained_matcher(settings: MatcherSettings, fitting: Fitting, documents: Iterable[str] = ()) -> TorchModel:
+    """With the IDF of `documents`."""
+    assert fitting.start is not None
+    table = read_token_table(fitting.start)
+    featurizer, vectors = (
+        table.featurizer(settings.max_length),
+        torch.from_numpy(table.vectors[:, : settings.token_width]),
+    )
+    torch.manual_seed(fitting.seed)
     network = Matcher(
         {"vocabulary": len(vectors), "token_width": vectors.shape[1], "pad_id": featurizer.settings.pad_id}
     )
@@ -174,7 +198,14 @@ def new_matcher(
         network.salience.copy_(lengths / lengths.median())
         network.starts_word[pieces] = 0
         network.idf.copy_(torch.from_numpy(_token_idf(featurizer, documents, len(vectors))))
-    return network, TokenPairFeaturizer(featurizer)
+    return TorchModel(network, TokenPairFeaturizer(featurizer), fitting.scale)
+
+
+def fit_matcher(settings: MatcherSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
+    candidates = {second for _, second in (*fitting.train.texts, *lessons.transfer.pairs)}
+    model = untrained_matcher(settings, fitting, candidates)
+    train(model, score_phase(model, lessons, settings.teaching, fitting), fitting)
+    return model
 
 
 def _token_idf(featurizer: TokenFeaturizer, documents: Iterable[str], vocabulary: int) -> np.ndarray:
@@ -184,3 +215,23 @@ def _token_idf(featurizer: TokenFeaturizer, documents: Iterable[str], vocabulary
         counts[featurizer.sentence_ids(document)[0]] += 1  # once for each id, however often it is listed
         total += 1
     return 1.3 * np.log((total + 2) / (counts + 1)) / np.log(total + 2)
+
+
+def _token_flops(settings: MatcherSettings, _: Mapping[str, Any]) -> float:
+    return 400 * settings.token_width  # its time goes to many small operations, and its gradient costs little
+
+
+STUDENT = Student(
+    Family(
+        "matcher",
+        fit_matcher,
+        (Matcher,),
+        _token_flops,
+        two_towers=False,
+        needs=("table",),
+        untrained=untrained_matcher,
+    ),
+    MatcherSettings(),
+    usual_at=("quick", "standard", "full"),
+    for_search=True,
+)

@@ -1,8 +1,9 @@
 """A trained model and text: models are chosen and reported by how they agree with it on held-out queries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from clinsim.data.pairs import fingerprint
 from clinsim.errors import ClinsimError
 from clinsim.evaluation.criteria import QUERY_SPEARMAN
 from clinsim.evaluation.metrics import top_hit_share
-from clinsim.results import Metrics
+from clinsim.results import Metrics, TaskName
 from distill.config import StudyConfig, settings_of
 from distill.study.steps.reference import ScoreReference, read_reference
 from distill.study.steps.step import Step
@@ -30,9 +31,10 @@ _ROOM = 0.05  # beyond the scores seen, for a teacher whose own have no bounds
 
 
 class Agreement(Task):
-    name = "agreement"
+    name: ClassVar[TaskName] = "agreement"
     criterion = QUERY_SPEARMAN
     has_labels = False
+    teaching: ClassVar[Mapping[str, Any]] = {"contrast_weight": 0}
 
     def read(self, config: StudyConfig, text: Sequence[str]) -> tuple[Dataset, Sequence[str]]:
         by_key = {key: sentence for sentence in sorted(text) if (key := sentence_key(sentence))}

@@ -1,15 +1,15 @@
 """What a task tells a study: where its pairs come from, what they are held against, and which figure chooses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from clinsim.data import Dataset, Pairs
 from clinsim.evaluation.criteria import Criterion
 from clinsim.evaluation.metrics import measure
-from clinsim.results import Metrics
+from clinsim.results import Metrics, Results, TaskName
 from distill.config import StudyConfig
 from distill.study.steps.labelling import Label
 from distill.study.steps.mining import MinePairs
@@ -18,13 +18,21 @@ from distill.study.steps.tables import MakeTokenTable
 from distill.study.steps.training import Train
 from distill.study.steps.transfer import MakeTransferSet
 
+if TYPE_CHECKING:
+    from distill.study.measuring.points import Measured
+    from distill.study.measuring.search import Workbench
+
 
 class Task:
-    name: ClassVar[Literal["labelled", "agreement"]]
+    name: ClassVar[TaskName]
     criterion: ClassVar[Criterion]
     # Whether people's labels are the truth. If not, the first teacher is: it keeps its own scale, students learn no
     # contrast against it, and a control would have nothing to learn from.
     has_labels: ClassVar[bool]
+    teaching: ClassVar[Mapping[str, Any]] = {}  # what it changes of every student's teaching
+    every_rung: ClassVar[bool] = True  # else only each model's last rung is measured
+    # Whether two-tower teachers score `further_pairs` too. Their vectors otherwise give a student all it can learn.
+    needs_further_pairs: ClassVar[bool] = False
 
     def read(self, config: StudyConfig, text: Sequence[str]) -> tuple[Dataset, Sequence[str]]:
         """The study's pairs, and the unlabelled text that its students may read."""
@@ -53,6 +61,15 @@ class Task:
 
     def metrics(self, gold: Pairs, scores: np.ndarray) -> Metrics:
         return measure(gold.scores or (), scores)
+
+    def conclude(
+        self, results: Results, measured: "list[Measured]", bench: "Workbench"
+    ) -> "tuple[Results, list[Measured]]":
+        """What the run folder is written from. A task that the pairs do not decide measures more, and chooses again."""
+        return results, measured
+
+    def concluding_seconds(self, config: StudyConfig) -> float:
+        return 0
 
     def notes(self, data: Dataset, trained_teachers: Sequence[str]) -> list[str]:
         """What a reader must know of this kind of evidence, given those teachers' labels."""

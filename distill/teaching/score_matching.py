@@ -11,6 +11,7 @@ from clinsim.training.loop import Phase, train
 from clinsim.training.model import TorchModel, Towers
 from clinsim.training.scores import EncodedPairs, calibrate, to_unit
 from distill.teaching.lessons import Lessons, target_vectors, vector_gaps, vector_phase
+from distill.teaching.query_matching import query_phase, ranking_targets
 from distill.teaching.settings import ScoreTeaching, StudentSettings
 from distill.transfer.contrasts import Contrast
 
@@ -39,6 +40,8 @@ def score_phase(
         model.network.heed_order()
     known = len(lessons.scores)
     calibrate(model, texts[:known] or texts, lessons.scores if known else targets[:, 1])
+    if teaching.within_query:
+        return query_phase(model, texts[:known], ranking_targets(lessons.scores, fitting.scale), teaching.scores)
     pairs = EncodedPairs(model, texts)
     place = {sentence: at for at, sentence in enumerate(lessons.transfer.sentences)}
     places = np.array([[place.get(pair[side], -1) for pair in texts] for side in (0, 1)])

@@ -18,6 +18,7 @@ class ScoreTeaching(Settings):
     contrast_share: PositiveFloat = 0.5  # contrasts for each pair of a batch
     # Of the scale, by which a kept meaning should beat a changed one. More ranks better, and costs Pearson.
     contrast_margin: float = Field(0.1, gt=0, le=1)
+    within_query: bool | None = None  # learn only how the teacher ranks each query's candidates, as for search
 
 
 class Teaching(ScoreTeaching):

@@ -18,6 +18,7 @@ from clinsim.evaluation.verdict import Contender, decide
 from clinsim.files import megabytes
 from clinsim.results import Change, Point, Speedup, Verdict
 from clinsim.rungs import FAIR_RUNG
+from clinsim.runtime.cascade_manifest import Split
 from clinsim.runtime.manifest import Origin, read_manifest
 from clinsim.store import Store
 from clinsim.timing.throughput import Throughput
@@ -65,6 +66,7 @@ class Measured:
     truncated: int = 0  # test pairs
     bundle_source: Path | None = None
     origin: Origin | None = None  # for the run's copy of a bundle from the store
+    split: Split | None = None  # a cascade's, whose bundle is made of its members'
 
     @property
     def dev_scores(self) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 from clinsim.errors import ClinsimError, is_full_disk
 from clinsim.files import flush
 from clinsim.report.clinical_tables import set_title
+from clinsim.report.search_advice import card_figures
 from clinsim.report.wording import wording
 from clinsim.results import ALL_KINDS, Point, Results
 from clinsim.runtime.card import write_card
@@ -20,6 +21,7 @@ from clinsim.runtime.manifest import read_manifest, write_manifest
 from distill.study.measuring.points import Measured
 from distill.study.planning.destination import RUN_MARKER, check_out
 from distill.study.steps.ladder import NOTE_FILE
+from export.cascade import write_cascade
 
 _DRAFT = ".draft"
 
@@ -43,6 +45,9 @@ def write_run(results: Results, measured: Sequence[Measured], out: Path) -> None
                     if one.origin:
                         write_manifest(read_manifest(folder).model_copy(update={"origin": one.origin}), folder)
                     write_card(folder, read_manifest(folder), _card_figures(one.point, results))
+                elif one.point.bundle and one.split and one.origin:
+                    fast, slow, folder = (draft / "bundles" / name for name in (*one.point.members, one.point.id))
+                    write_cascade(fast, slow, one.split, one.origin, folder, _card_figures(one.point, results))
             _write_predictions(measured, draft / "predictions.csv")
             write_report(results, draft)
             (draft / "results.json").write_text(results.model_dump_json(indent=1) + "\n", encoding="utf-8")
@@ -101,6 +106,8 @@ def read_predictions(results: Results, run: Path) -> dict[str, np.ndarray]:
 
 
 def _card_figures(point: Point, results: Results) -> dict[str, str]:
+    if results.first_stage:
+        return card_figures(point, results)
     words = wording(results)
     figures = {
         f"{words.pearson} on {split} ({results.data.rows[split]:,} pairs)": f"{metrics.pearson:.3f}"

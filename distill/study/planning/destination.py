@@ -12,7 +12,7 @@ RUN_MARKER = ".clinsim-run"  # marks a folder as ours, and lists the files that 
 
 def out_folder(config: StudyConfig) -> Path:
     words = [
-        Path(config.data or config.text[0]).stem,
+        Path(config.data or config.search or config.text[0]).stem,
         *(Path(name).name for name in own_teachers(config)),
         config.effort,
     ]

@@ -72,4 +72,6 @@ class Draft:
             self.notes.append(f"{start.label} has no {variant} rung: {reason}.")
         guard = Guard(self.data.dev, self.task.criterion, settings_of(self.config, "int8").max_drop)
         models = ladder(name, seeds, guard, published, given)
+        if not self.task.every_rung:
+            models = dict([*models.items()][-1:])
         return scored_series(name, model, start, role, models, self.inputs, teachers)

@@ -59,7 +59,8 @@ class StudentPlanner:
             self.draft.notes.append(f"The transfer set draws on {taken}{lines:,} lines of unlabelled text.")
         own, labels = self._student_start(name, student), self._labels(teachers, self._transfer)
         towers = tuple(one for one in labels if one.teacher[0].row.two_towers)
-        mined = () if len(towers) == len(labels) else self._mined(teachers, labels)
+        mines = len(towers) < len(labels) or self.draft.task.needs_further_pairs
+        mined = self._mined(teachers, labels) if mines else ()
         assisted = not towers and "vectors" in own.family.learns
         taught = self._teach(own, name, labels, (self._assistant(labels, mined),) if assisted else towers, mined)
         self._shown_as(name, taught)
@@ -90,8 +91,8 @@ class StudentPlanner:
     ) -> StudentSettings:
         """A student's settings, fitted to the budget unless the config says anything of its shape."""
         config, data = self.config, self.draft.data
-        no_contrasts = {} if self.draft.task.has_labels else {"teaching": {"contrast_weight": 0}}
-        settings: StudentSettings = settings_of(config, student.student, no_contrasts, student.settings)
+        of_task = {"teaching": self.draft.task.teaching}
+        settings: StudentSettings = settings_of(config, student.student, of_task, student.settings)
         given = {*config.settings.get(student.student, {}), *student.settings}
         if not settings.shapes or given & settings.shapes[0].keys():
             return settings

@@ -33,6 +33,7 @@ from distill.study.measuring.points import (
     with_speeds,
 )
 from distill.study.measuring.run_folder import write_run
+from distill.study.measuring.search import Workbench
 from distill.study.measuring.timed_rungs import Finished, Timing, finished_rungs, timing_step
 from distill.study.measuring.timing_process import Speeds
 from distill.study.planning.inputs import Inputs
@@ -53,6 +54,7 @@ class Runner:
         # On a cluster, the GPUs need not be on this machine.
         self.device = choose_device("auto" if config.ray and config.device == "cuda" else config.device)
         self._pace = Pace.measure(inputs.dataset.train, self.device)
+        self._cores = min(torch.get_num_threads(), usable_cores())
         self._make_plan()
 
     def _make_plan(self) -> None:
@@ -71,8 +73,9 @@ class Runner:
         else:
             timing = self._timing(finished_rungs(self.plan, (), store))
         timing_seconds = 0.0 if not self.pending and is_done(timing, store) else timing.cost(self._pace)
+        timing_seconds += bool(self.pending) * self.inputs.task.concluding_seconds(config)
         seconds = {step.key: step.cost(self._pace) for step in self.pending}
-        self.forecast = Forecast(self.steps, seconds, timing_seconds, min(torch.get_num_threads(), usable_cores()))
+        self.forecast = Forecast(self.steps, seconds, timing_seconds, self._cores)
 
     def _timing(self, rungs: Sequence[Finished]) -> Timing:
         return timing_step(((one.series, one.variant, one.model) for one in rungs), self.inputs.dataset, self.config)
@@ -120,6 +123,9 @@ class Runner:
             measured += ensemble
             self.notes += notes
         results = self._results(measured, verdict, unfinished)
+        models = {one.id: one.model for one in finished_rungs(self.plan, unfinished, self.store)}
+        bench = Workbench(self.config, self.store, models, self._run_further)
+        results, measured = self.inputs.task.conclude(results, measured, bench)
         write_run(results, measured, out)
         return results
 
@@ -137,6 +143,16 @@ class Runner:
                     if outcome.failure:
                         notice(f"  failed: {outcome.failure}")
         return unfinished
+
+    def _run_further(self, goals: Sequence[Step]) -> None:
+        """Runs steps that only the finished models could plan. The study cannot go on without them."""
+        for step in (goal for goal in goals if goal.alone):
+            self._run_alone(step)
+        self.steps = in_order(goal for goal in goals if not goal.alone)
+        self.pending = [step for step in self.steps if not is_done(step, self.store)]
+        self.forecast = Forecast(self.steps, {step.key: step.cost(self._pace) for step in self.pending}, 0, self._cores)
+        for outcome in self.run_steps().values():
+            raise ClinsimError(f"Measuring failed: {outcome.failure} The trained models are kept in the store.")
 
     def _in_turn(self, unfinished: Mapping[str, Unfinished]) -> Endings:
         for place, step in enumerate(self.steps, start=1):
@@ -181,13 +197,16 @@ class Runner:
         return with_speeds(measured, speeds, config.budget_ms, len(data.test)), verdict_fields(verdict, speeds)
 
     def _timed(self, timing: Timing) -> Speeds:
-        if not is_done(timing, self.store):
-            notice(f"[last] {timing.title} (keep the machine idle)")
+        self._run_alone(timing)
+        return timing.speeds(self.store)
+
+    def _run_alone(self, step: Step) -> None:
+        if not is_done(step, self.store):
+            notice(f"[last] {step.title} (keep the machine idle)")
             try:
-                run_step(timing, self.store, "cpu")
+                run_step(step, self.store, "cpu")
             except StepError as error:
                 raise ClinsimError(f"{error} The trained models are kept in the store.") from error
-        return timing.speeds(self.store)
 
     def _failures(self, unfinished: Mapping[str, Unfinished]) -> Iterator[Failure]:
         for series in self.plan.series:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from baselines.token_table import read_token_table
+from clinsim.data import Pair
 from distill.study.steps.costs import Pace
 from distill.study.steps.step import Context, Step
 from distill.study.steps.tables import MakeTokenTable
@@ -47,3 +48,18 @@ class MinePairs(Step):
 
     def cost(self, pace: Pace) -> float:
         return 2 + self.size / 500
+
+
+@dataclass(frozen=True, eq=False)
+class QueryPairs(MinePairs):
+    """A shard of queries with their hits. They are drawn beforehand, so that no worker needs the corpus's index."""
+
+    kind = "query-pairs"
+
+    pairs: tuple[Pair, ...]
+
+    def run(self, context: Context) -> None:
+        TransferSet.of_pairs(list(self.pairs)).save(context.out)
+
+    def cost(self, pace: Pace) -> float:
+        return 1

@@ -1,0 +1,128 @@
+"""The steps that find how many of a real query's hits each model can rerank within the budget."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from clinsim.progress import notice
+from clinsim.results import Machine, Record
+from clinsim.runtime import Scorer, load
+from clinsim.runtime.cascade import Cascade
+from clinsim.runtime.cascade_manifest import Split
+from clinsim.store import Store
+from clinsim.timing.capacity import Trials
+from distill.study.steps.step import Context, Step
+from distill.study.steps.training import ModelStep
+
+Requests = tuple[tuple[str, tuple[str, ...]], ...]  # each a query, and its candidates' texts
+
+_FILE = "depths.json"
+_TIMED = 20  # queries
+_FIRST_TRIAL = 4  # candidates
+_USABLE_SHARE = 0.95  # of the budget, since no timing repeats exactly
+
+
+def timed_requests(requests: Requests) -> Requests:
+    """Queries spread evenly from the cheapest to nearly the dearest, so that their 95th percentile is the whole's."""
+    by_cost = sorted(requests, key=lambda one: sum(len(one[0]) + len(text) for text in one[1][:_TIMED]))
+    return tuple(by_cost[round(share * (len(by_cost) - 1))] for share in np.linspace(0.04, 0.99, _TIMED))
+
+
+@dataclass(frozen=True, eq=False)
+class MeasurePace(Step):
+    """Each model's milliseconds for a candidate. In CPU time, since what is scored afterwards depends on it."""
+
+    kind = "rerank-pace"
+    alone = True
+
+    models: tuple[ModelStep, ...]
+    requests: Requests
+    budget_ms: float
+    machine: Machine
+    host: str
+
+    def run(self, context: Context) -> None:
+        paces = [self._pace(load(context.folder(model))) for model in self.models]
+        (context.out / _FILE).write_bytes(TypeAdapter(list[float]).dump_json(paces))
+
+    def _pace(self, scorer: Scorer) -> float:
+        depth = _FIRST_TRIAL
+        for _ in range(2):  # the second time at about half of what it can afford, where its batches are full
+            took, _ = _p95_ms(scorer, self.requests, depth, Trials(math.inf))
+            pace = max(took, 1e-3) / min(depth, max(len(texts) for _, texts in self.requests))
+            depth = max(_FIRST_TRIAL, int(self.budget_ms / pace / 2))
+        return pace
+
+    def paces(self, store: Store) -> list[float]:
+        return TypeAdapter(list[float]).validate_json((store.folder(self.key) / _FILE).read_bytes())
+
+
+class Route(Record):
+    """A way to spend the budget: one model, or a fast one and then a slow one."""
+
+    models: tuple[int, ...]  # places among the step's models
+    depths: tuple[int, ...]
+    share: float | None = None  # of a deadline, for a cascade's fast model
+    p95_ms: float | None = None
+
+
+class Timed(Record):
+    routes: list[Route]
+    core_shared: bool
+
+
+@dataclass(frozen=True, eq=False)
+class FitDepths(Step):
+    """Runs each route against the clock, and lowers its last depth until its 95th percentile is within the budget."""
+
+    kind = "fit-depths"
+    alone = True
+
+    pace: MeasurePace
+    routes: tuple[Route, ...]
+
+    def run(self, context: Context) -> None:
+        scorers = [load(context.folder(model)) for model in self.pace.models]
+        wall = Trials(math.inf)
+        routes = [self._fitted(route, scorers, wall) for route in self.routes]
+        (context.out / _FILE).write_text(Timed(routes=routes, core_shared=wall.core_shared).model_dump_json())
+
+    def _fitted(self, route: Route, scorers: Sequence[Scorer], wall: Trials) -> Route:
+        usable, (*before, depth) = _USABLE_SHARE * self.pace.budget_ms, route.depths
+        first, last = scorers[route.models[0]], scorers[route.models[-1]]
+        while True:
+            scorer = (
+                Cascade.of(first, last, Split(share=route.share, depth=depth, candidate_ms=1)) if route.share else last
+            )
+            cpu, took = _p95_ms(scorer, self.pace.requests, (*before, depth)[0], wall)
+            # Time that another process took is no fault of the model's. The report says that the core was shared.
+            took = cpu if wall.core_shared else took
+            if took <= usable or depth == 1:
+                notice(f"  {' then '.join(map(str, (*before, depth)))} candidates: {took:.0f} ms")
+                return route.model_copy(update={"depths": (*before, depth), "p95_ms": took})
+            depth = max(1, min(depth - 1, int(depth * usable / took)))
+
+    def stands(self, folder: Path) -> bool:
+        return not Timed.model_validate_json((folder / _FILE).read_bytes()).core_shared
+
+    def timed(self, store: Store) -> Timed:
+        return Timed.model_validate_json((store.folder(self.key) / _FILE).read_bytes())
+
+
+def _p95_ms(scorer: Scorer, requests: Requests, depth: int, trials: Trials) -> tuple[float, float]:
+    """In CPU time, and by the clock."""
+    cpu = []
+
+    def query(number: int) -> None:
+        text, candidates = requests[number]
+        started = time.thread_time()
+        scorer.rerank(text, candidates[:depth])
+        cpu.append((time.thread_time() - started) * 1000)
+
+    clocked = trials.times_ms({"": query})[""]
+    return float(np.percentile(cpu, 95)), float(np.percentile(clocked, 95))
