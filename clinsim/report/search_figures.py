@@ -41,6 +41,7 @@ def search_pictures(results: Results, first_stage: FirstStageResult) -> list[Pic
     with figure_style():
         for name, title, draw, caption in plots:
             figure = Figure((9, 4.6 + 0.22 * len(results.points)), layout="constrained")
+            figure.get_layout_engine().set(w_pad=0.15, h_pad=0.08)  # type: ignore[union-attr,call-arg]
             axes = figure.add_subplot(xscale="log")
             draw(axes, results, first_stage)
             _finish(figure, axes, title, results, first_stage)
@@ -59,7 +60,7 @@ def _styled(results: Results) -> list[tuple[Point, dict[str, str]]]:
             {
                 "color": COLOURS[place % len(COLOURS)],
                 "marker": _MARKERS.get(point.role, "o"),
-                "label": textwrap.fill(f" {one_line(point.label)}: {reach(point)} candidates", 110),
+                "label": textwrap.fill(f"{one_line(point.label).lstrip('_')}: {reach(point)} candidates", 110),
             },
         )
         for place, point in enumerate(results.points)
@@ -72,7 +73,7 @@ def _draw_latency(axes: Axes, results: Results, first_stage: FirstStageResult) -
         ends = [first_stage.test.ndcg10 + end for end in point.from_first_stage["test"].interval]
         axes.plot([point.p95_ms] * 2, ends, color=style["color"], alpha=0.5, linewidth=1.5)
         if point.id == results.recommended:
-            ring = {"markersize": 18, "markerfacecolor": HALO, "color": INK, "label": "recommended, by dev"}
+            ring = {"markersize": 16, "markerfacecolor": HALO, "color": INK, "label": "recommended, by dev"}
             axes.plot(point.p95_ms, point.test.ndcg10, "o", **ring)  # type: ignore[arg-type]
         axes.plot(point.p95_ms, point.test.ndcg10, linestyle="", markersize=8, **style)  # type: ignore[arg-type]
     axes.axvline(
@@ -99,5 +100,5 @@ def _finish(figure: Figure, axes: Axes, title: str, results: Results, first_stag
     axes.spines[["top", "right"]].set_visible(False)
     lines = [one_line(f"Data: {results.data.name}. Timed on one core of {results.machine.cpu}.")]
     axes.set_title("\n".join(lines + [MODEL_LABELLED] * results.data.model_labelled), loc="left", size=9.5, color=MUTED)
-    figure.suptitle(title, x=0.01, ha="left", size=14, weight="bold")
+    figure.suptitle(title, x=0.02, ha="left", size=14, weight="bold")
     figure.legend(loc="outside lower left", frameon=False, labelspacing=0.7)

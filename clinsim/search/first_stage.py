@@ -26,12 +26,13 @@ class Bm25:
         self._index: Any = bm25s.BM25()
         self._index.index(tokenized, show_progress=False)
 
+    def scores(self, query: str) -> np.ndarray:
+        """Of every document."""
+        return self._index.get_scores_from_ids(self._index.get_tokens_ids(self._terms(query)))
+
     def search(self, query: str, depth: int) -> list[int]:
         """The places of the best documents that share a term with the query. Ties keep the corpus's order."""
-        terms = self._index.get_tokens_ids(self._terms(query))
-        if not terms:
-            return []
-        scores = self._index.get_scores_from_ids(terms)
+        scores = self.scores(query)
         found = np.flatnonzero(scores > 0)
         if len(found) > depth:
             found = found[scores[found] >= np.partition(scores[found], -depth)[-depth]]

@@ -1,0 +1,167 @@
+"""One tiny search study on the sample without its dev judgments, so that the teacher chooses and judgments report."""
+
+import shutil
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import clinsim
+import clinsim.search
+from clinsim import ClinsimError
+from clinsim.data import sentence_key
+from clinsim.evaluation.ranking import ndcg10, reranked
+from clinsim.report import print_summary, write_report
+from clinsim.results import Gain, read_results
+from clinsim.search.first_stage import FirstStage
+from clinsim.search.loading import load_collection
+from distill import StudyConfig, run_study
+from distill.config import students_of
+from distill.study.entry import check_study
+from distill.study.measuring.search import choose_reranker, plan_routes
+from distill.study.running.runner import Runner
+from distill.study.steps.depths import MeasurePace
+from distill.study.steps.mining import QueryPairs
+from distill.tasks.search_queries import split_queries
+from distill.tasks.settings import SearchSettings
+from tests.lookalikes import RERANKER
+
+TEACHER = "ms-marco-minilm-l6-v2-int8"
+
+
+@pytest.fixture(scope="module")
+def values(once, tiny):
+    def copy(folder):
+        sample = Path(clinsim.search.__file__).with_name("sample")
+        shutil.copytree(sample, folder / "notes", ignore=shutil.ignore_patterns("dev.tsv"))
+
+    settings = {
+        "matcher": {"token_width": 24, "teaching": {"scores": {"epochs": 2, "min_steps": 0}}},
+        "search": {"unjudged_queries": 12, "checked_queries": 8},
+    }
+    given = {"data": None, "search": str(once("collection", copy) / "notes"), "trained_teacher": RERANKER}
+    return tiny | given | {"candidates": 20, "settings": tiny["settings"] | settings}
+
+
+@pytest.fixture(scope="module")
+def study(once, values):
+    def run(root):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CLINSIM_STORE", str(root / "store"))
+            # A tiny teacher could afford every candidate, and would leave nothing for a cascade to do.
+            patch.setattr(MeasurePace, "_pace", lambda _, scorer: 0.01 if "matcher" in scorer.label else 7)
+            assert not run_study(StudyConfig(**values, out=root / "run")).failures
+
+    return once("search", run)
+
+
+def test_each_bundle_ranks_as_its_point_says(study, values):
+    results, corpus = read_results(study / "run"), load_collection(values["search"])
+    assert [(point.id, point.role) for point in results.points] == [
+        (TEACHER, "teacher"),
+        ("matcher-int8", "student"),
+        ("matcher-cascade", "cascade"),
+    ]
+    judged, first_stage = corpus.judgments["test"], FirstStage(corpus)
+    hits = {name: first_stage.hits(name, 100) for name in judged}
+    assert results.first_stage.test.ndcg10 == pytest.approx(np.mean([ndcg10(hits[q], judged[q]) for q in judged]))
+    for point in results.points:
+        model, each = clinsim.load(study / "run" / point.bundle), []
+        for name, found in hits.items():
+            ranking = model.rerank(corpus.queries[name], [corpus.texts[at] for at in found[: point.depths[0]]])
+            each.append(ndcg10(reranked(found, [hit.index for hit in ranking]), judged[name]))
+        assert point.test.ndcg10 == pytest.approx(np.mean(each), abs=0.005) == point.by_depth[-1].test
+        gain = point.from_first_stage["test"]
+        assert gain.ndcg10 == pytest.approx(point.test.ndcg10 - results.first_stage.test.ndcg10)
+    assert results.point(TEACHER).depths[0] <= 4 and len(results.point("matcher-cascade").depths) == 2
+
+
+def test_a_choice_by_agreement_is_marked_and_the_report_is_rebuilt_alike(study, tmp_path):
+    results = read_results(study / "run")
+    assert (results.first_stage.dev.judged, results.first_stage.test.judged) == (False, True)
+    write_report(results, tmp_path)
+    for name in ("report.md", "report.html", "pareto.svg", "depth.svg", "tables/search-test.csv"):
+        assert (tmp_path / name).read_bytes() == (study / "run" / name).read_bytes()
+    report = (tmp_path / "report.md").read_text()
+    assert "Chosen by agreement with the teacher" in report and "untested for search" not in report
+
+
+def test_no_query_of_dev_or_test_teaches(study, values, monkeypatch):
+    monkeypatch.setenv("CLINSIM_STORE", str(study / "store"))
+    config = StudyConfig(**values)
+    runner = Runner(config, check_study(config))
+    assert not runner.pending  # planned again, it finds the same queries
+    taught = [pair for step in runner.steps if isinstance(step, QueryPairs) for pair in step.pairs]
+    held_out = [query.text for split in runner.inputs.task._queries.held_out.values() for query in split]
+    assert len(taught) > 30 and len(held_out) == 32
+    firsts = {sentence_key(query) for query, _ in (*taught, *runner.inputs.dataset.train.texts)}
+    assert firsts.isdisjoint(map(sentence_key, held_out))
+
+
+def test_only_a_clear_gain_on_dev_is_deployed(study, capsys):
+    results = read_results(study / "run")
+
+    def verdict(*lows):
+        gains = [{"dev": Gain(ndcg10=0.1, interval=(low, 1)), "test": Gain(ndcg10=0, interval=(-1, 1))} for low in lows]
+        points = [
+            point.model_copy(update={"fits": True, "from_first_stage": gain})
+            for point, gain in zip(results.points, gains, strict=True)
+        ]
+        return choose_reranker(points, {point.id: np.full(9, 0.1 * place) for place, point in enumerate(points)})
+
+    assert verdict(0.01, 0.01, 0.01).recommended == "matcher-cascade"
+    assert verdict(0.01, -0.01, 0).recommended == TEACHER
+    assert verdict(0, -0.01, -0.2) is None
+    print_summary(results.model_copy(update={"recommended": None, "best_fitting": None}), study / "run")
+    assert "Do not rerank" in capsys.readouterr().out
+
+
+def test_the_budget_is_split_in_as_many_ways_as_differ():
+    alone, (cascade,) = plan_routes([10, 0.1], ["teacher", "student"], 300, 100)
+    assert [route.depths for route in alone] == [(36,), (100,)] and cascade.models == (1, 0)
+    deep = plan_routes([10, 0.25], ["teacher", "student"], 300, 1000)[1]
+    assert [(route.share, route.depths) for route in deep] == [(0.5, (600, 18)), (0.25, (300, 27)), (0.75, (900, 9))]
+    assert plan_routes([1, 0.1], ["teacher", "student"], 300, 100)[1] == []
+
+
+def test_the_users_unjudged_queries_choose_and_teach_before_made_ones():
+    sample = load_collection("sample")
+    queries = {f"u{at}": f"pain {text}" for at, text in enumerate(sample.texts[:60])}
+    splits = split_queries(replace(sample, queries=queries, judgments={}), 100, SearchSettings())
+    dev, test = splits.held_out.values()
+    training = list(islice(splits.training, 31))
+    assert (len(dev), len(test), [query.made for query in training]) == (15, 15, [False] * 30 + [True])
+    assert {query.text for query in (*dev, *test, *training[:30])} == set(queries.values())
+
+
+def test_a_corpus_alone_will_do_unless_it_is_tiny():
+    sample = replace(load_collection("sample"), queries={}, judgments={})
+    assert all(query.made for query in split_queries(sample, 100, SearchSettings()).held_out["dev"])
+    with pytest.raises(ClinsimError, match="nothing to rerank"):
+        split_queries(replace(sample, texts=["No fever.", "Knee pain."]), 100, SearchSettings())
+
+
+def test_the_matcher_is_the_usual_student_of_search_alone(values):
+    assert list(students_of(StudyConfig(**values))) == ["matcher"]
+    assert "matcher" not in students_of(StudyConfig(student="all")) | students_of(StudyConfig())
+    assert "matcher" in students_of(StudyConfig(student=["all", "matcher"]))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"search": "sample"}, "needs a reranker"),
+        ({"search": "sample", "trained_teacher": RERANKER, "data": "stsb"}, "takes no --data"),
+        ({"first_stage": "run.trec"}, "needs --search"),
+    ],
+)
+def test_flags_that_do_not_go_together_are_refused(given, message):
+    with pytest.raises(ClinsimError, match=message):
+        StudyConfig(**given)
+
+
+def test_a_study_of_pairs_says_that_it_is_untested_for_search(cross_study):
+    report = (cross_study.out / "report.md").read_text()
+    assert "untested for search" in report and "--search DIR" in report and "--search DIR" in cross_study.stdout
