@@ -43,7 +43,7 @@ def sampled_hits(hits: Sequence[int], count: int, generator: np.random.Generator
 
 
 def _span(words: list[str], shortest: int, longest: int, generator: np.random.Generator) -> list[str]:
-    length = min(len(words), generator.integers(shortest, longest + 1))
+    length = min(len(words), int(generator.integers(shortest, longest + 1)))
     start = generator.integers(len(words) - length + 1)
     return words[start : start + length]
 
