@@ -17,5 +17,5 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,ray,serve]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,ray,serve]"
 	touch $@

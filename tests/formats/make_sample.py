@@ -1,5 +1,7 @@
 """Saves what this version stores, as a sample that later ones must open. Run it once for each new format.
 
+It also makes recorded-steps.tar.xz, which alone may be replaced: see test_step_versions.py.
+
 python -m tests.formats.make_sample tests/formats/NAME.tar.xz
 """
 
@@ -44,17 +46,26 @@ def write_inputs():
         folders = {name: fetched_folder(Path("models"), named.hub_id) for name, named in CHECKPOINTS.items()}
         lookalikes.write_checkpoint(folders["clinicalbert"], cased=True)
         lookalikes.write_sentence_encoder(folders["minilm"])
+        lookalikes.write_cross_encoder(fetched_folder(Path("models"), lookalikes.RERANKER), **lookalikes.RAW_LOGITS)
+        shutil.copytree(folders["minilm"], "encoder")
     pairs = sample_pairs().take(range(0, 900, 12))
     rows = [f"{first}\t{second}\t{score}\n" for (first, second), score in zip(pairs.texts, pairs.scores, strict=True)]
     Path("pairs.tsv").write_text("".join(rows))
     values = {
         "format": 1,
         "teacher": "minilm",
-        "student": ["bilstm", "tower", "static"],
+        "trained_teacher": [lookalikes.RERANKER, "encoder"],
+        "student": "none",
+        "named_students": {
+            "own-tinybert": {"student": "tinybert", "teacher": lookalikes.RERANKER},
+            "own-bilstm": {"student": "bilstm", "teacher": lookalikes.RERANKER},
+            **{f"small-{name}": {"student": name, "teacher": "minilm"} for name in ("tinybert", "tower", "static")},
+        },
+        "controls": False,
         "baseline": ["clinicalbert", "cnn", "biosentvec", "forest"],
         "data": "pairs.tsv",
         "effort": "quick",
-        "budget_ms": 5,
+        "budget_ms": 25,
         "candidates": 1,
         "stand_in": True,
         "models": "models",
@@ -71,7 +82,7 @@ def write_outputs():
     os.environ["CLINSIM_STORE"] = "store"
     outcome = run_study(StudyConfig.from_file("study.yaml"))
     assert not outcome.failures, outcome.failures
-    model, candidates = clinsim.load("run/bundles/bilstm-onnx"), ["Denies chest pain.", "Left knee swollen."]
+    model, candidates = clinsim.load("run/bundles/own-bilstm-onnx"), ["Denies chest pain.", "Left knee swollen."]
     model.index(candidates).save("candidates.index")
     hits = [(hit.index, hit.score) for hit in model.rerank("No chest pain.", candidates)]
     Path("hits.json").write_text(json.dumps(hits))

@@ -25,7 +25,7 @@ from distill.study.steps.step import is_done
 SAMPLES = Path(__file__).parent
 
 
-@pytest.fixture(params=["v1", "v1-students"])
+@pytest.fixture(params=["v1", "v1-students", "v2"])
 def stored(request, tmp_path, monkeypatch):
     with tarfile.open(SAMPLES / f"{request.param}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -60,7 +60,7 @@ def test_the_config_finds_its_trained_teachers_and_baselines_in_the_store(stored
     """They are what takes hours. Students and bundles whose making has changed since are made again."""
     config = StudyConfig.from_file("study.yaml")
     series = [one for one in plan_study(config, check_study(config)).series if one.role in ("teacher", "baseline")]
-    assert len(series) == 5 and all(is_done(step, Store()) for one in series for step in one.seeds)
+    assert len(series) >= 5 and all(is_done(step, Store()) for one in series for step in one.seeds)
 
 
 def test_the_run_folder_gives_its_report_again(stored):
@@ -70,6 +70,6 @@ def test_the_run_folder_gives_its_report_again(stored):
 
 
 def test_the_index_gives_the_same_ranking(stored):
-    model = clinsim.load("run/bundles/bilstm-onnx")
+    model = clinsim.load(next((stored / "run" / "bundles").glob("*bilstm-onnx")))
     hits = [(hit.index, hit.score) for hit in model.rerank("No chest pain.", model.load_index("candidates.index"))]
     np.testing.assert_allclose(hits, json.loads((stored / "hits.json").read_text()), atol=1e-3)

@@ -27,6 +27,7 @@ from distill.study.planning.plan import plan_study
 from distill.study.steps.ladder import Export
 from distill.study.steps.sizing import FitShape
 from distill.study.steps.step import Context
+from distill.study.steps.training import Train
 from export import fp32
 from tests.clinsim.test_timing import largest_within
 
@@ -75,7 +76,7 @@ def changed(steps, scratch):
 
 def test_no_step_gives_another_output_under_the_same_key(steps, tmp_path):
     assert [step.title for step in steps if not Store().intact(step.key)] == [], "Record the steps again."
-    assert {step.family for step in steps if step.kind == "train"} == set(FAMILIES)
+    assert {step.family for step in steps if isinstance(step, Train)} == set(FAMILIES)
     assert changed(steps, tmp_path) == []
 
 
