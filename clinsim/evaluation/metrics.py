@@ -1,6 +1,6 @@
 """Accuracy and its uncertainty, in NumPy alone so that the light install can evaluate a bundle."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from clinsim.results import Interval, Metrics
 
 _RESAMPLES = 1000
+_BLOCK = 50  # resamples held in memory at once
 
 
 def pearson(gold: ArrayLike, predicted: ArrayLike) -> float | None:
@@ -62,7 +63,7 @@ def mean_metrics(runs: Sequence[Metrics]) -> Metrics:
 
 def pearson_interval(gold: ArrayLike, predicted: np.ndarray, groups: Sequence[str] | None = None) -> Interval:
     """For the mean Pearson of `predicted`, which has a row for each seed."""
-    return _interval([means[0] for means in _bootstrap(gold, [predicted], groups)])
+    return _interval(_bootstrap(gold, [predicted], groups)[0])
 
 
 def pearson_difference(
@@ -71,29 +72,44 @@ def pearson_difference(
     """The change in mean Pearson, with a paired interval: both sides are scored on the same resampled pairs."""
     truth = np.asarray(gold, np.float64)
     change = _correlations(truth, after).mean() - _correlations(truth, before).mean()
-    return float(change), _interval([first - second for first, second in _bootstrap(gold, [after, before], groups)])
+    return float(change), _interval(np.subtract(*_bootstrap(gold, [after, before], groups)))
 
 
-def _bootstrap(gold: ArrayLike, sides: Sequence[np.ndarray], groups: Sequence[str] | None) -> Iterator[list[float]]:
+def _bootstrap(gold: ArrayLike, sides: Sequence[np.ndarray], groups: Sequence[str] | None) -> np.ndarray:
+    """Each side's mean Pearson in each resample: [sides, resamples]."""
     truth = np.asarray(gold, np.float64)
     units = np.arange(len(truth)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    unit_count, rows = int(units.max()) + 1, np.arange(len(truth))
-    generator = np.random.default_rng(0)
-    for _ in range(_RESAMPLES):
-        draws = np.bincount(generator.integers(unit_count, size=unit_count), minlength=unit_count)
-        picked = np.repeat(rows, draws[units])
+    unit_count, generator, blocks = int(units.max()) + 1, np.random.default_rng(0), []
+    for _ in range(_RESAMPLES // _BLOCK):
+        drawn = generator.integers(unit_count, size=(_BLOCK, unit_count))
+        counts = np.array([np.bincount(row, minlength=unit_count) for row in drawn], np.float64)[:, units]
         # Sides with as many seeds share one draw of them: an int8 model is paired with the seed that it came from.
-        seeds = {count: generator.integers(count, size=count) for count in sorted({len(side) for side in sides})}
-        yield [float(_correlations(truth[picked], side[seeds[len(side)]][:, picked]).mean()) for side in sides]
+        seeds = {n: generator.integers(n, size=(_BLOCK, n)) for n in sorted({len(side) for side in sides})}
+        each = (np.take_along_axis(_weighted(truth, side, counts), seeds[len(side)], axis=1) for side in sides)
+        blocks.append([values.mean(axis=1) for values in each])
+    return np.concatenate(blocks, axis=1)
 
 
-def _interval(draws: Sequence[float]) -> Interval:
+def _weighted(gold: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Pearson when each pair counts so many times: [resamples, seeds]. Zero for a constant resample."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    left, right = (gold - gold.mean())[:, None], (rows - rows.mean(axis=1, keepdims=True, dtype=np.float64)).T
+
+    def covariance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return shares @ (first * second) - (shares @ first) * (shares @ second)
+
+    spread = np.sqrt((covariance(left, left) * covariance(right, right)).clip(min=0))
+    varied = spread > 1e-6 * left.std() * right.std(axis=0)
+    return np.divide(covariance(left, right), spread, out=np.zeros(spread.shape), where=varied).clip(-1, 1)
+
+
+def _interval(draws: ArrayLike) -> Interval:
     low, high = np.percentile(draws, [2.5, 97.5])
     return float(low), float(high)
 
 
 def _correlations(gold: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Zero for a constant resample, which shows no relation."""
+    """Pearson of each row. Zero for a constant one, which shows no relation."""
     left = gold - gold.mean()
     right = rows - rows.mean(axis=1, keepdims=True, dtype=np.float64)
     spread = np.sqrt((left**2).sum() * (right**2).sum(axis=1))

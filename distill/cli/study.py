@@ -1,5 +1,6 @@
 """`distill run`, `fetch` and `report`."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -104,6 +105,7 @@ def study(
     skip_bad_rows: SkipBadRowsOption = False,
 ) -> None:
     """Train a teacher, distil it, export and quantize every model, time them on one core, and write the report."""
+    gc.set_threshold(50_000)  # the default spends a second or more on the objects that PyTorch's import makes
     study_config = _config_from(context.params)
     if (context.info_name == "fetch") != (to is not None):
         raise ClinsimError("`distill fetch` needs --to DIR, and only it takes that flag. A run writes to --out.")
