@@ -120,7 +120,8 @@ def test_the_graph_is_fused(ladder):
         assert operators["LSTM"] == 2
     elif ladder.name != "static":
         layers = ladder.trained.network.encoder.config.num_hidden_layers
-        assert (operators["Attention"], operators["BiasGelu"], operators["Softmax"]) == (layers, layers, 0)
+        pooling = int(ladder.name == "tower")  # the weights of its head's tokens
+        assert (operators["Attention"], operators["BiasGelu"], operators["Softmax"]) == (layers, layers, pooling)
 
 
 def test_casing_survives_export(bundles):

@@ -17,7 +17,8 @@ def saved(model, tmp_path):
     return path
 
 
-def test_an_index_ranks_as_its_texts_do(model, pairs, tmp_path):
+def test_an_index_ranks_as_its_texts_do_where_there_is_no_head(bundles, pairs, tmp_path):
+    model = clinsim.load(bundles["minilm-int8"], exact=True)
     texts = [sentence for pair in pairs for sentence in pair] * 2 + ["pain " * 2000]
     model.index(texts).save(tmp_path / "notes")
     index, expected = model.load_index(tmp_path / "notes"), model.rerank("No chest pain.", texts)

@@ -61,7 +61,7 @@ def test_a_deadline_does_not_queue_behind_another_callers_batches(bundles, pairs
         run = opened(path)
 
         def hold_long_texts(feeds):
-            if feeds["input_ids"].shape[1] > 30:
+            if "input_ids" in feeds and feeds["input_ids"].shape[1] > 30:
                 held.release()
                 assert released.wait(30)
             return run(feeds)
