@@ -49,17 +49,23 @@ class MatcherSettings(StudentSettings):
 
 
 class _Text(NamedTuple):
-    """One side of a batch. Each field is [batch, tokens] unless marked."""
+    """One side of a batch, without its vectors. Each field is [batch, tokens] unless marked."""
 
     ids: Tensor
     real: Tensor  # 0 for padding and the opening token
     rarity: Tensor  # the IDF, about 0 to 1
     weight: Tensor
-    tokens: Tensor  # [batch, tokens, width], unit vectors
-    words: Tensor  # the same, for the whole word that each token is a piece of
     same_word: Tensor  # [batch, tokens, tokens]
     share: Tensor  # of its word: 1 over the number of pieces
-    mean: Tensor  # [batch, width, 1], a unit vector
+
+
+class _Cosines(NamedTuple):
+    """Of a query with a candidate. A word's vector is the weighted sum of its pieces', and stands at each of them."""
+
+    tokens: Tensor  # [batch, query, candidate], from 0
+    words: Tensor  # the same
+    topic: Tensor  # [batch, query]: each word with the candidate's mean
+    means: Tensor  # [batch]
 
 
 class Matcher(Network):
@@ -82,36 +88,55 @@ class Matcher(Network):
         self.head = _layers(2 * _CHANNELS + _PAIR_FEATURES, 1)
 
     def forward(self, left_ids: Tensor, right_ids: Tensor) -> Tensor:
-        query, candidate = self._read(left_ids), self._read(right_ids)
-        word_cosines = (query.words @ candidate.words.transpose(1, 2)).relu()  # [batch, query, candidate]
-        best = word_cosines.amax(dim=2)
-        features = self._token_features(query, candidate, word_cosines, best)  # [batch, query, features]
+        # Pairs in a row that share a query have it read once.
+        new = (left_ids != torch.cat([left_ids[:1] - 1, left_ids[:-1]])).any(dim=1)
+        distinct, of_pair = self._read(left_ids[new.nonzero()[:, 0]]), new.long().cumsum(dim=0) - 1
+        vectors, own = self._query_vectors(distinct)
+        query, candidate = _Text(*(part[of_pair] for part in distinct)), self._read(right_ids)
+        cosines = self._cosines(vectors[of_pair], candidate)
+        best = cosines.words.amax(dim=2)
+        features = self._token_features(query, candidate, cosines, best)
         # As rows of one matrix, which exports as Gemm. int8 leaves that in float, and so keeps its batches.
-        rows = torch.cat([features.flatten(0, 1) - 0.5, self.meaning(query.tokens.flatten(0, 1))], dim=1)
+        rows = torch.cat([features - 0.5, own[of_pair]], dim=2).flatten(0, 1)
         log_weights, values = self.token_head(rows).reshape(*best.shape, 2 * _CHANNELS).split(_CHANNELS, dim=2)
         prior = self.importance[query.ids] + 2 * query.rarity
         weights = (log_weights + prior[..., None]).clamp(max=20).exp() * (query.real * query.share)[..., None]
         sums, totals = (weights * (values + 2 * best[..., None])).sum(dim=1), weights.sum(dim=1) + 1e-6
         means = sums / totals  # [batch, channels]
         # The second mean is shrunk towards zero, so that a long query's match can count for more than a short one's.
-        pooled = torch.cat([means, sums / (totals + 20), _pair_features(query, candidate, word_cosines)], dim=1)
+        pooled = torch.cat([means, sums / (totals + 20), _pair_features(query, candidate, cosines)], dim=1)
         return 0.5 + _OUTPUT_SPREAD * (self.head(pooled) + means.mean(dim=1, keepdim=True) - 1)
 
     def _read(self, ids: Tensor) -> _Text:
         # Both sides arrive padded to one length, and a query is often the shorter by half.
         ids = ids[:, : (ids != self.config["pad_id"]).any(dim=0).nonzero()[-1, 0] + 1]
         real = ((ids != self.config["pad_id"]) & (torch.arange(ids.shape[1], device=ids.device) > 0)).float()
-        tokens, rarity = self.tokens(ids), self.idf[ids]
-        weight = rarity * self.salience[ids] * real
-        word = self.starts_word[ids].cumsum(dim=1)
+        rarity, word = self.idf[ids], self.starts_word[ids].cumsum(dim=1)
         same_word = (word[:, :, None] == word[:, None, :]).float() * real[:, None, :] * real[:, :, None]
-        words = _unit((same_word * weight[:, None, :]) @ tokens)
-        mean = _unit(weight[:, None, :] @ tokens).transpose(1, 2)
-        return _Text(ids, real, rarity, weight, tokens, words, same_word, 1 / same_word.sum(dim=2).clamp(min=1), mean)
+        share = 1 / same_word.sum(dim=2).clamp(min=1)
+        return _Text(ids, real, rarity, rarity * self.salience[ids] * real, same_word, share)
 
-    def _token_features(self, query: _Text, candidate: _Text, word_cosines: Tensor, best_word: Tensor) -> Tensor:
-        cosines = (query.tokens @ candidate.tokens.transpose(1, 2)).relu() * candidate.real[:, None, :]
-        best, close = cosines.amax(dim=2), _sharpened(cosines) * query.real[:, :, None]
+    def _query_vectors(self, query: _Text) -> tuple[Tensor, Tensor]:
+        """Unit vectors of its tokens, then its words, then its mean; and the features that need no candidate."""
+        tokens = self.tokens(query.ids)
+        sums = _sums(query) @ tokens
+        sums = sums * ((sums * sums).sum(dim=2, keepdim=True) + 1e-12).rsqrt()
+        central = sums[:, :-1] @ sums[:, -1:].transpose(1, 2)
+        meaning = self.meaning(tokens.flatten(0, 1)).reshape(*query.ids.shape, _MEANING_WIDTH)
+        return torch.cat([tokens, sums], dim=1), torch.cat([2 * central - 0.5, meaning], dim=2)
+
+    def _cosines(self, vectors: Tensor, candidate: _Text) -> _Cosines:
+        """A candidate's words and mean are never built. They are sums of its tokens, and so are their dot products."""
+        tokens, sums, count = self.tokens(candidate.ids).transpose(1, 2), _sums(candidate), vectors.shape[1] // 2
+        dots, gram = vectors @ tokens, tokens.transpose(1, 2) @ tokens
+        to_unit = (((sums @ gram) * sums).sum(dim=2, keepdim=True).relu() + 1e-12).rsqrt()
+        summed = dots[:, count:] @ (sums * to_unit).transpose(1, 2)  # [batch, query + 1, candidate + 1]
+        by_token = dots[:, :count].relu() * candidate.real[:, None, :]
+        return _Cosines(by_token, summed[:, :-1, :-1].relu(), summed[:, :-1, -1], summed[:, -1, -1])
+
+    def _token_features(self, query: _Text, candidate: _Text, cosines: _Cosines, best_word: Tensor) -> Tensor:
+        """[batch, query, features]: how well each token of the query is matched."""
+        best, close = cosines.tokens.amax(dim=2), _sharpened(cosines.tokens) * query.real[:, :, None]
         # Both this token and the next one match, in order. Shifted by one, it is the same for the token before.
         pairs = (close * pad(close, (0, 1, 0, 1))[:, 1:, 1:]).amax(dim=2)
         over_word = query.same_word @ torch.stack([best, query.rarity], dim=2) * query.share[..., None]
@@ -122,29 +147,28 @@ class Matcher(Network):
             _exact(best_word),
             pad(pairs, (1, 0))[:, :-1],
             pairs,
-            (1 + (_sharpened(word_cosines) @ candidate.share[..., None])[..., 0]).log(),  # a soft count of matches
+            (1 + (_sharpened(cosines.words) @ candidate.share[..., None])[..., 0]).log(),  # a soft count of matches
             (close * _earliness(candidate)[:, None, :]).amax(dim=2),
             query.rarity,
             self.salience[query.ids].log(),
             query.share,
             query.real.cumsum(dim=1) / (query.real.sum(dim=1, keepdim=True) + 1e-6),
         ]
-        topical = [3 * (query.words @ candidate.mean), 2 * (query.words @ query.mean)]
-        return torch.cat([torch.stack(columns, dim=2), over_word, *topical], dim=2)
+        return torch.cat([torch.stack(columns, dim=2), over_word, 3 * cosines.topic[..., None]], dim=2)
 
     def graph(self) -> Graph:
         return Graph(_BUNDLE_BATCH)
 
 
-def _pair_features(query: _Text, candidate: _Text, word_cosines: Tensor) -> Tensor:
+def _pair_features(query: _Text, candidate: _Text, cosines: _Cosines) -> Tensor:
     """[batch, features]: how much of the candidate the query covers, and how long each is."""
-    best = word_cosines.amax(dim=1)  # [batch, candidate]
+    best = cosines.words.amax(dim=1)  # [batch, candidate]
     close = _sharpened(best)
     sizes = torch.stack([part.sum(dim=1) for text in (query, candidate) for part in (text.real, text.weight)], dim=1)
     _, query_weight, length, weight = (sizes + 1e-6).unbind(dim=1)
     passages = avg_pool1d((close * candidate.weight)[:, None], _PASSAGE, 1, _PASSAGE // 2)[:, 0]
     columns = [
-        2 * (query.mean * candidate.mean).sum(dim=(1, 2)),
+        2 * cosines.means,
         (best * candidate.weight).sum(dim=1) / weight,
         (close * candidate.weight).sum(dim=1) / weight,
         close.sum(dim=1) / length,
@@ -159,8 +183,9 @@ def _layers(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, outputs))
 
 
-def _unit(vectors: Tensor) -> Tensor:
-    return vectors * ((vectors * vectors).sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
+def _sums(text: _Text) -> Tensor:
+    """[batch, tokens + 1, tokens]: the weights that add tokens up into the word of each, and last into the mean."""
+    return torch.cat([text.same_word, text.real[:, None, :]], dim=1) * text.weight[:, None, :]
 
 
 def _sharpened(cosines: Tensor) -> Tensor:
