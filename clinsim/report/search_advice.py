@@ -85,7 +85,8 @@ def search_method(results: Results, first_stage: FirstStageResult) -> list[str]:
         "bundle goes deeper on the queries that leave it time.",
         f"The recommendation is the best on dev among those whose gain over {first_stage.name} there is clearly above "
         "zero. Test judgments choose nothing, and no model learns from any judgment.",
-        "nDCG@10, MRR and recall are trec_eval's. Intervals are 95%, by bootstrap over queries, and paired.",
+        "nDCG@10, MRR and recall are trec_eval's. Intervals are 95%, by bootstrap over queries, and paired. Of "
+        "several seeds, only the one that was kept is ranked.",
         f"The fingerprint of the pairs that checked the models against the teacher is {results.data.fingerprint}.",
     ]
 
@@ -105,4 +106,9 @@ def card_figures(point: Point, results: Results) -> dict[str, str]:
         for split in ("dev", "test")
     }
     timed = {"Candidates reranked": reach(point), "p95 for one query": f"{point.p95_ms:.0f} ms"}
-    return figures | timed | {"Timed on": f"one core of {results.machine.cpu}"}
+    return (
+        {"Made for": "search: the query is the first text of a pair"}
+        | figures
+        | timed
+        | {"Timed on": f"one core of {results.machine.cpu}"}
+    )

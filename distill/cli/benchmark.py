@@ -1,7 +1,7 @@
 """What `distill bench` checks and times, measured as a study's report measures it."""
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +11,18 @@ from clinsim.errors import ClinsimError
 from clinsim.progress import notice
 from clinsim.results import INDEXED_LIMIT, Interval, Machine, Record
 from clinsim.runtime import load
+from clinsim.runtime.cascade import Cascade
 from clinsim.runtime.reference import read_reference
 from clinsim.timing.capacity import Trials
 from clinsim.timing.machine import describe_machine, pin
-from clinsim.timing.throughput import interleave, size_workload
+from clinsim.timing.throughput import interleave, size_workload, spread_sample
 
 _TOLERATED_SHARE = 0.01
 _MOST_PAIRS = 100_000
 _PERIODS = 5
 _PERIOD_BUDGETS = 3  # a period lasts about this many budgets
 _FEWEST_PAIRS = 32
+_CASCADE_OFFER = 100  # candidates
 
 
 class ReferenceCheck(Record):
@@ -41,6 +43,7 @@ class Benchmark(Record):
     rerank_in_budget: int
     rerank_interval: Interval | None
     indexed_in_budget: int | None
+    depths: tuple[int, ...] | None  # of a cascade: what each stage reaches when it is given the budget
     cpu_share: float
     core_shared: bool
 
@@ -58,6 +61,10 @@ class Benchmark(Record):
         if self.indexed_in_budget is not None:
             least = "at least " if self.indexed_in_budget >= INDEXED_LIMIT else ""
             lines["indexed_in_budget"] = f"{least}{self.indexed_in_budget:,} candidates, if encoded beforehand"
+        if self.depths:
+            lines["depths"] = (
+                f"{self.depths[0]:,} candidates, then the best {self.depths[1]:,} again, within the deadline"
+            )
         if self.core_shared:
             lines["warning"] = "the core was shared, so the candidate counts are too low. Repeat on an idle machine."
         return "\n".join(f"{name:<19}{value}" for name, value in lines.items())
@@ -89,6 +96,13 @@ def check_reference(bundle: Path) -> ReferenceCheck:
     return ReferenceCheck(pairs=len(pairs), largest_gap=gap, limit=limit)
 
 
+def _cascade_depths(model: Cascade, pairs: Sequence[Pair], budget_ms: float) -> tuple[int, ...]:
+    """The medians over a few queries."""
+    candidates = [second for _, second in islice(cycle(spread_sample(pairs, _CASCADE_OFFER)), _CASCADE_OFFER)]
+    reached = [model.rerank(query, candidates, budget_ms=budget_ms).depths for query, _ in spread_sample(pairs, 5)]
+    return tuple(np.median(reached, axis=0).astype(int).tolist())
+
+
 def bench_bundle(bundle: Path, pairs: Sequence[Pair], budget_ms: float, threads: int, exact: bool) -> Benchmark:
     machine = describe_machine()
     if threads > machine.cores:
@@ -114,6 +128,7 @@ def bench_bundle(bundle: Path, pairs: Sequence[Pair], budget_ms: float, threads:
         rerank_in_budget=reranked.candidates,
         rerank_interval=reranked.interval,
         indexed_in_budget=indexed.candidates if indexed else None,
+        depths=_cascade_depths(model, pairs, budget_ms) if isinstance(model, Cascade) else None,
         core_shared=trials.core_shared,
         cpu_share=throughput.cpu_share,
     )

@@ -36,9 +36,7 @@ def check_study(config: StudyConfig, command: Sequence[str] | None = None) -> In
             require_ray()
     inputs = gather_inputs(config, command, faults)
     data = inputs.dataset
-    rows = ", ".join(f"{len(pairs):,} {name}" for name, pairs in data.splits.items())
-    scored = f"on a scale of {data.scale[0]:g} to {data.scale[1]:g}" if inputs.task.has_labels else "with no labels"
-    notice(f"Data: {data.name}, {scored}: {rows} pairs.")
+    notice(f"Data: {data.name}, {inputs.task.describe(data)}.")
     if data.model_labelled:
         notice("These pairs are model-written and model-labelled: they show the method, not real accuracy.")
     for warning in (*data.warnings, *inputs.side_tests.warnings):

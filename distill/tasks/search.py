@@ -58,6 +58,11 @@ class Search(Agreement):
         data = Dataset(corpus.name, (0.0, 1.0), train, dev, test, corpus.model_written, corpus.warnings)
         return data, [*text, *corpus.texts[:: math.ceil(len(corpus.texts) / _MOST_TEXT)]]
 
+    def describe(self, data: Dataset) -> str:
+        splits = self._queries.held_out.items()
+        queries = (f"{len(own):,} {'judged' if own[0].grades else 'unjudged'} {split}" for split, own in splits)
+        return f"{len(self._collection.ids):,} documents: {' and '.join(queries)} queries"
+
     def _pairs(self, queries: Iterable[Query]) -> Pairs:
         rows = [
             (str(number), (query.text, self._collection.texts[place]))

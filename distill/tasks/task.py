@@ -38,6 +38,12 @@ class Task:
         """The study's pairs, and the unlabelled text that its students may read."""
         raise NotImplementedError
 
+    def describe(self, data: Dataset) -> str:
+        """What was read, for the line that opens a run."""
+        rows = ", ".join(f"{len(pairs):,} {name}" for name, pairs in data.splits.items())
+        scored = f"on a scale of {data.scale[0]:g} to {data.scale[1]:g}" if self.has_labels else "with no labels"
+        return f"{scored}: {rows} pairs"
+
     def reference_steps(self, data: Dataset, teacher: Train) -> tuple[Step, ...]:
         """What must run before the pairs have scores to be held against."""
         return ()

@@ -12,7 +12,7 @@ from clinsim.runtime import scorer
 from clinsim.runtime.cascade import to_unit
 from clinsim.runtime.cascade_manifest import Split
 from clinsim.runtime.manifest import Origin
-from distill.cli.benchmark import check_reference
+from distill.cli.benchmark import bench_bundle
 from export.cascade import write_cascade
 from export.int8 import quantize_bundle
 
@@ -92,12 +92,18 @@ def test_it_answers_as_any_bundle_does(folder):
     assert model.identity not in {clinsim.load(folder / stage).identity for stage in ("fast", "slow")}
     assert len(model.rerank(QUERY, [], budget_ms=50)) == len(model.score([])) == 0
     assert model.rerank(QUERY, ["pain " * 500, "pain"]).cut == (0,)
-    assert check_reference(folder).largest_gap < 1e-5
     for call in (model.index, model.encode):
         with pytest.raises(ClinsimError, match="reads both sentences together"):
             call([QUERY])
     with pytest.raises(ClinsimError, match="Candidate 1 is a int"):
         model.rerank(QUERY, ["pain", 3])
+
+
+def test_bench_checks_it_and_says_what_each_stage_reaches(folder, pairs, monkeypatch):
+    monkeypatch.setattr("distill.cli.benchmark.pin", lambda threads: None)
+    result = bench_bundle(folder, pairs, 5, threads=1, exact=False)
+    assert result.reference.largest_gap < 1e-5 and result.indexed_in_budget is None
+    assert result.depths[1] == 0 and "then the best 0 again" in result.describe()  # its slow model needs 10 ms
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "reference.json", "slow/manifest.json", "fast/model.onnx"])
@@ -124,3 +130,14 @@ def test_a_reader_of_format_1_refuses_it_and_what_takes_one_model_says_so(folder
 
 def test_logits_far_from_zero_keep_their_order():
     assert (np.diff(to_unit(np.array([-700, -60, -59, 0, 20, 21], np.float32), None)) > 0).all()
+
+
+def test_it_serves_and_says_which_documents_were_cut(folder, texts):
+    from fastapi.testclient import TestClient
+
+    from clinsim.serve.app import create_app
+
+    model, documents = clinsim.load(folder), ["pain " * 500, *texts[:20]]
+    reply = TestClient(create_app(model)).post("/v2/rerank", json={"query": QUERY, "documents": documents}).json()
+    expected = [{"index": hit.index, "relevance_score": hit.score} for hit in model.rerank(QUERY, documents)]
+    assert reply["results"] == expected and reply["meta"]["cut"] == [0]
