@@ -66,18 +66,18 @@ class Lexicon:
         forms = [known(token) or known(word) or stem(word) for token, word in zip(tokens, lowered, strict=True)]
         forms.append(" ")  # in no phrase, so that every search ends
         items: list[Item] = []
-        start, count = 0, len(tokens)
-        while start < count:
-            node, meanings, stop = phrases.get(forms[start]), None, start + 1
-            reached = stop
-            while node is not None:
+        stop = 0
+        for start, word in enumerate(lowered):
+            if start < stop:
+                continue
+            node, stop = phrases.get(forms[start]), start + 1
+            meanings, reached = node and node.get(""), stop
+            while node and (node := node.get(forms[reached])):
+                reached += 1
                 if "" in node:
                     meanings, stop = node[""], reached
-                node = node.get(forms[reached])
-                reached += 1
-            for meaning in meanings or self._guess(lowered[start], forms[start]):
+            for meaning in meanings or self._guess(word, forms[start]):
                 items.append((meaning, start, stop))
-            start = stop
         if replacements:
             items = [(meaning, places[start][0], places[stop - 1][1]) for meaning, start, stop in items]
         return items, replacements
@@ -90,7 +90,7 @@ class Lexicon:
             if code := _CODE.fullmatch(word):
                 return (Meaning(TERM, word, "", "spine" if code[1] in "ctls" else f"code {code[1]}"),)
         elif len(word) > 5:
-            if prefix := _NEGATING_PREFIX.match(word):
+            if word[0] in "nu" and (prefix := _NEGATING_PREFIX.match(word)):
                 return (_NON, *self._word(word[prefix.end() :]))
             if word.endswith("less"):
                 return (_NON, *self._word(word[:-4]))
