@@ -11,5 +11,7 @@ settings:
   bilstm: {teaching: {imitation: {epochs: 2}, scores: {epochs: 2}}}
   tinybert: {teaching: {scores: {min_steps: 0}}}
   transfer: {edits_per_sentence: 1, pairs_per_gold: 1}
+  probes: {most: 8}
+  clinical: {written_triples: 300, rule_made_triples: 100, gold_pairs: 300}
   timing: {round_seconds: 0.15, fewest_pairs: 16}
 out: runs/demo

@@ -11,4 +11,6 @@ settings:
   towers: {schedule: {epochs: 1, min_steps: 0}}
   tinybert: {layers: 2, control: {epochs: 1, min_steps: 0}}
   transfer: {edits_per_sentence: 1, pairs_per_gold: 1}
+  probes: {most: 4}
+  clinical: {written_triples: 100, rule_made_triples: 30}
   timing: {rounds: 1, round_seconds: 0.05, fewest_pairs: 8}

@@ -10,7 +10,7 @@ from clinsim.timing.settings import TimingSettings
 from distill.families import STUDENTS
 from distill.students.assistant import AssistantSettings
 from distill.students.family import Effort
-from distill.study.steps.clinical import ClinicalSettings
+from distill.study.steps.clinical import ClinicalSettings, ProbeSettings
 from distill.study.steps.ladder import Int8Settings
 from distill.tasks.settings import AgreementSettings, SearchSettings
 from distill.transfer.settings import MiningSettings, SubstitutionSettings, TransferSettings
@@ -32,6 +32,7 @@ _STANDARD: dict[str, Settings] = {
     "mining": MiningSettings(),
     "agreement": AgreementSettings(),
     "clinical": ClinicalSettings(),
+    "probes": ProbeSettings(),
     "search": SearchSettings(),
     "int8": Int8Settings(),
     "timing": TimingSettings(),

@@ -31,6 +31,7 @@ TINY_SETTINGS = {
     "transfer": {"edits_per_sentence": 1, "pairs_per_gold": 1},
     "mining": {"max_pairs": 60, "shard": 30},
     "agreement": {"queries": 12, "candidates": 4, "training_pairs": 80},
+    "probes": {"most": 4},
     "clinical": {"written_triples": 200, "rule_made_triples": 50},
     "substitution": {"copies": 0.5},
     "timing": {"rounds": 1, "round_seconds": 0.01, "fewest_pairs": 8},

@@ -51,6 +51,15 @@ def named_probes(sources: Iterable[str | os.PathLike[str]]) -> dict[str, tuple[P
     return sets
 
 
+def thinned(probes: Sequence[Probe], most: int | None) -> tuple[Probe, ...]:
+    """At most so many of each kind in each half, evenly spaced."""
+    groups: dict[tuple[str, str], list[Probe]] = {}
+    for probe in probes:
+        groups.setdefault((probe.kind, probe.split), []).append(probe)
+    kept = {group[n * len(group) // most] for group in groups.values() for n in range(most)} if most else set(probes)
+    return tuple(probe for probe in probes if probe in kept)
+
+
 def unseen(probes: Sequence[Probe], seen: Collection[str]) -> tuple[Probe, ...]:
     return tuple(probe for probe in probes if not (seen and any(key in seen for key in probe.keys)))
 

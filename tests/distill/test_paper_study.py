@@ -13,7 +13,7 @@ import yaml
 import clinsim
 from clinsim import ClinsimError
 from clinsim.data import sample_pairs
-from clinsim.evaluation.probes import load_probes
+from clinsim.evaluation.probes import load_probes, thinned
 from clinsim.results import read_results
 from distill.config import StudyConfig
 from distill.study.entry import check_study, run_study
@@ -113,7 +113,7 @@ def test_every_point_is_scored_on_the_other_set_and_the_probes_as_its_bundle_wou
     (tested,) = point.other_tests
     assert tested.pearson == pytest.approx(np.corrcoef(other.scores, model.score_counted(other.texts).scores)[0, 1])
     assert tested.interval[0] < tested.pearson < tested.interval[1]
-    doses = [probe for probe in load_probes() if (probe.kind, probe.split) == ("dose", "test")]
+    doses = [probe for probe in thinned(load_probes(), 4) if (probe.kind, probe.split) == ("dose", "test")]
     same = model.score_counted([(probe.sentence, probe.same) for probe in doses]).scores
     changed = model.score_counted([(probe.sentence, probe.changed) for probe in doses]).scores
     (reported,) = (one for one in point.probes if (one.kind, one.split) == ("dose", "test"))

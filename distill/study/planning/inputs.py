@@ -14,6 +14,7 @@ from distill.config import (
     baselines_of,
     peers_of,
     raise_together,
+    settings_of,
     students_of,
 )
 from distill.peers.catalog import PeerEnvironment, find_peers
@@ -92,7 +93,7 @@ def gather_inputs(config: StudyConfig, command: Sequence[str] | None, faults: li
 
     assert read is not None
     dataset, usable = read
-    side_tests = SideTests.beside(dataset, others, own_probes)
+    side_tests = SideTests.beside(dataset, others, own_probes, settings_of(config, "probes").most)
     inputs = Inputs(task, dataset, tuple(usable), starts, side_tests, tuple(lexicon), peers, word_lists)
     if students_of(config) and len(inputs.sources - inputs.held_out - {""}) < 2:
         raise ClinsimError(

@@ -11,8 +11,8 @@ import numpy as np
 from clinsim.data import Dataset, Pair, Pairs, ReadOptions, Scale, load_scored, sentence_key
 from clinsim.errors import ClinsimError
 from clinsim.evaluation.metrics import mean_metrics, measure, pearson_interval
-from clinsim.evaluation.probes import Probe, load_probes, probe_pairs, summarize_probes, unseen
-from clinsim.results import NOTES, OtherTest
+from clinsim.evaluation.probes import Probe, load_probes, probe_pairs, summarize_probes, thinned, unseen
+from clinsim.results import NOTES, PLAIN, OtherTest
 from distill.config import StudyConfig
 
 PROBES = "the probes"
@@ -27,10 +27,14 @@ class SideTests:
 
     @classmethod
     def beside(
-        cls, dataset: Dataset, by_source: Mapping[str, Pairs], own_probes: Mapping[str, Sequence[Probe]]
+        cls,
+        dataset: Dataset,
+        by_source: Mapping[str, Pairs],
+        own_probes: Mapping[str, Sequence[Probe]],
+        most: int | None,
     ) -> "SideTests":
         trained = set(map(sentence_key, dataset.train.sentences()))
-        offered = [load_probes(), load_probes(name=NOTES), *own_probes.values()]
+        offered = [*(thinned(load_probes(name=name), most) for name in (PLAIN, NOTES)), *own_probes.values()]
         (probes, *sets), warnings = [unseen(one, trained) for one in offered], []
         if left_out := sum(map(len, offered)) - sum(map(len, (probes, *sets))):
             warnings.append(f"Probes left out, since a sentence of theirs is in the training split: {left_out}.")

@@ -6,7 +6,7 @@ from random import Random
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from clinsim.clinical.head import ConflictHead
 from clinsim.clinical.lexicon import compiled
@@ -28,6 +28,10 @@ from export.clinical import clinical_bundle
 
 _MOST_SOURCES = 10_000  # sentences that the rules edit
 _CONFLICTING_SHARE = 0.5  # of gold pairs, at most about
+
+
+class ProbeSettings(Settings):
+    most: PositiveInt | None = None  # of each kind in each half of a built-in set; None is all of them
 
 
 class ClinicalSettings(Settings):

@@ -5,7 +5,16 @@ import pytest
 
 from clinsim import ClinsimError
 from clinsim.data import sample_pairs, sentence_key
-from clinsim.evaluation.probes import NOTES, Probe, load_probes, probe_drops, probe_pairs, read_probes, summarize_probes
+from clinsim.evaluation.probes import (
+    NOTES,
+    Probe,
+    load_probes,
+    probe_drops,
+    probe_pairs,
+    read_probes,
+    summarize_probes,
+    thinned,
+)
 from clinsim.report import write_report
 from tests.clinsim.report import studies
 
@@ -28,6 +37,11 @@ def test_there_are_equal_halves_of_five_kinds_that_share_no_sentence_with_the_sa
     assert counts == {(k, s): 24 for k in ("negation", "order", "dose", "side", "drug") for s in ("dev", "test")}
     assert len(set().union(*(probe.keys for probe in PROBES))) == 3 * len(PROBES)
     assert load_probes(set(map(sentence_key, sample_pairs().sentences()))) == PROBES
+
+
+def test_thinning_keeps_every_kind_and_half():
+    assert list(Counter((probe.kind, probe.split) for probe in thinned(PROBES, 5)).values()) == [5] * 10
+    assert len(thinned(PROBES, 99)) == len(thinned(PROBES, None)) == 240
 
 
 def test_a_probe_seen_in_training_is_left_out():

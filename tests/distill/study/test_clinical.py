@@ -38,7 +38,7 @@ def root(once, tiny):
         rows = [f"own\t{SECRET}\tNo rash on Mrs Okapi.\tMrs Okapi has a rash.", f"tie\t{SECRET}\tSeen.\tSeen."]
         (folder / "ward.tsv").write_text("\n".join(["kind\tsentence\tsame\tchanged", *rows]))
         # A model this small has no Pearson worth keeping.
-        settings = tiny["settings"] | {"clinical": tiny["settings"]["clinical"] | {"max_drop": 1}}
+        settings = tiny["settings"] | {"clinical": tiny["settings"]["clinical"] | {"max_drop": 1}, "probes": {}}
         own = {"teacher": "minilm", "student": "bilstm", "controls": False, "clinical": None, "settings": settings}
         files = {"lexicon": folder / "ward.txt", "probes": folder / "ward.tsv", "out": folder / "run"}
         with pytest.MonkeyPatch.context() as patch:
