@@ -15,7 +15,7 @@ also_test: biosses
 stand_in: true
 seeds: 10
 model_seeds: {biobert: 1, bluebert: 1, clinicalbert: 1, tinybert: 3, tower: 3, bilstm: 3, static: 3, bert-tinybert: 1}
-teacher_pairs: 32000
+teacher_pairs: 20000
 settings:
   # Teachers and controls train for less than standard effort, to fit two cores. The BERTs get half the epochs at twice
   # Table 1's rate.

@@ -23,17 +23,19 @@ def other_context(ours: Reading, theirs: Reading, clinical: bool) -> list[Eviden
     """
     found: list[Evidence] = []
     relatives = ours.by_axis.get("relative")
-    if not (ours.marks or relatives):
+    marked = [mark for mark in ours.marks if mark.key in _MARKS]
+    if not (marked or relatives):
         return found
     here, there = _marks_by_sentence(ours), _marks_by_sentence(theirs)
     done: set[tuple[int, str]] = set()
-    for mark in ours.marks:
-        if mark.key not in _MARKS or (mark.segment, mark.key) in done:
+    held = {mark.key for mark in theirs.marks}
+    for mark in marked:
+        agreeing, opposed, contradicted, unmarked = _MARKS[mark.key]
+        if (mark.segment, mark.key) in done or (not (unmarked and clinical) and opposed.isdisjoint(held)):
             continue
         done.add((mark.segment, mark.key))
         if not (twin := _twin(mark, ours, theirs)):
             continue
-        agreeing, opposed, contradicted, unmarked = _MARKS[mark.key]
         marks, own = there.get(_sentence(twin, theirs), {}), here[_sentence(mark, ours)]
         if not agreeing.isdisjoint(marks):
             continue

@@ -14,11 +14,26 @@ class Replacement(NamedTuple):
     tokens: list[str]
 
 
+class Spelled(NamedTuple):
+    """A text's tokens, and those of them that are to be spelled out."""
+
+    text: str
+    tokens: list[str]
+    lowered: list[str]
+    replacements: list[Replacement]
+
+    @property
+    def expanded(self) -> str:
+        """The text as a model reads it."""
+        return _replaced(self.text, self.replacements) if self.replacements else self.text
+
+
 class Expander:
     def __init__(self, entries: Iterable[Entry]) -> None:
         """A name in capitals matches only in capitals, and any other in any case. A later entry wins."""
         self._names: dict[tuple[str, ...], tuple[str, list[str]]] = {}
         self._lengths: dict[str, list[int]] = {}  # of the names that start with a word, longest first
+        self._rarest: set[str] = set()  # each name's longest word, which spares most texts the search
         for section, head, groups in entries:
             if section in EXPANDED and head:
                 meaning = head, TOKEN.findall(head)
@@ -33,13 +48,18 @@ class Expander:
             spellings[(f"{tokens[0].upper()}s",)] = f"{meaning[0]}s", meaning[1]
         self._names.update(spellings)
         for spelling in spellings:
+            self._rarest.add(max(spelling, key=lambda token: len(token) + (not token.isalpha()) / 2).lower())
             first = spelling[0].lower()
             self._lengths[first] = sorted({*self._lengths.get(first, ()), len(spelling)}, reverse=True)
 
-    def find(self, tokens: list[str], lowered: list[str]) -> list[Replacement]:
+    def spell(self, text: str) -> Spelled:
+        tokens = TOKEN.findall(text)
+        lowered = list(map(str.lower, tokens))
+        seen = not self._rarest.isdisjoint(lowered)
+        return Spelled(text, tokens, lowered, self._find(tokens, lowered) if seen else [])
+
+    def _find(self, tokens: list[str], lowered: list[str]) -> list[Replacement]:
         found: list[Replacement] = []
-        if self._lengths.keys().isdisjoint(lowered):
-            return found
         names, free = self._names, 0
         for start, lengths in enumerate(map(self._lengths.get, lowered)):
             if lengths and start >= free:
@@ -52,9 +72,7 @@ class Expander:
         return found
 
 
-def replaced(text: str, replacements: list[Replacement]) -> str:
-    if not replacements:
-        return text
+def _replaced(text: str, replacements: list[Replacement]) -> str:
     matches = list(TOKEN.finditer(text))
     pieces, done = [], 0
     for start, stop, spelled, _ in replacements:

@@ -52,7 +52,7 @@ def describe(pairs: Iterable[tuple[Reading, Reading]]) -> Described:
 
 @dataclass(frozen=True, eq=False)
 class ConflictHead:
-    low: float  # the scores that mean "unrelated" and "the same"
+    low: float  # no conflict takes a score below this
     high: float
     by_rule: np.ndarray  # [rules, hidden + 1], a bias for each hidden unit and for the output
     hidden: np.ndarray  # [FEATURES, hidden]
@@ -70,7 +70,7 @@ class ConflictHead:
         return -np.expm1(-np.bincount(described.pair, np.logaddexp(0, logits), len(scores)))
 
     def adjust(self, described: Described, scores: np.ndarray, strictness: float) -> np.ndarray:
-        """The scores once each pair has lost `strictness` times its penalty, as a share of its height on the scale."""
+        """The scores once each pair has lost `strictness` times its penalty, as a share of its height above `low`."""
         if not len(described.pair):
             return scores
         share = np.minimum(strictness * self.penalties(described, scores), 1)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from clinsim.clinical.expansion import Expander, Replacement
+from clinsim.clinical.expansion import Expander, Replacement, Spelled
 from clinsim.clinical.word_lists import NAMED, Entry, built_in_lists, parse
-from clinsim.clinical.words import TOKEN, stem
+from clinsim.clinical.words import stem
 
 TERM = "term"
 CLINICAL = frozenset({"drugs", "findings", "body", "measures", "procedures"})
@@ -49,16 +49,15 @@ class Lexicon:
         # A head of several words is read through the single ones, so those come first.
         for section, head, groups in sorted(named, key=lambda entry: " " in entry.head):
             if head:
-                meanings = tuple(item[0] for item in self.items(TOKEN.findall(head.replace("=", "")))[0])
+                meanings = tuple(item[0] for item in self.items(self.expander.spell(head.replace("=", ""))))
                 if section != "synonyms" and not any(one.category for one in meanings):
                     meanings = tuple(one._replace(category=section) if one.role == TERM else one for one in meanings)
                 for phrase in groups[0]:
                     self._node(phrase)[""] = meanings
 
-    def items(self, tokens: list[str]) -> tuple[list[Item], list[Replacement]]:
-        """The meanings of the longest listed phrases, from left to right, and the expansions made on the way."""
-        lowered = list(map(str.lower, tokens))
-        replacements = self.expander.find(tokens, lowered)
+    def items(self, spelled: Spelled) -> list[Item]:
+        """The meanings of the longest listed phrases, from left to right."""
+        _, tokens, lowered, replacements = spelled
         if replacements:
             tokens, places = _spliced(tokens, replacements)
             lowered = list(map(str.lower, tokens))
@@ -80,7 +79,7 @@ class Lexicon:
                 items.append((meaning, start, stop))
         if replacements:
             items = [(meaning, places[start][0], places[stop - 1][1]) for meaning, start, stop in items]
-        return items, replacements
+        return items
 
     def _guess(self, word: str, form: str) -> tuple[Meaning, ...]:
         """What the shape of an unlisted word tells."""
@@ -92,11 +91,13 @@ class Lexicon:
         elif len(word) > 5:
             if word[0] in "nu" and (prefix := _NEGATING_PREFIX.match(word)):
                 return (_NON, *self._word(word[prefix.end() :]))
-            if word.endswith("less"):
-                return (_NON, *self._word(word[:-4]))
-            singular = word.removesuffix("s") if word[-2] not in "siu" else word
-            endings = self._endings.get(singular[-3:], ())
-            category = next((name for ending, name in endings if singular.endswith(ending)), "") if endings else ""
+            singular, category = word, ""
+            if word[-1] == "s":
+                if word.endswith("less"):
+                    return (_NON, *self._word(word[:-4]))
+                singular = word if word[-2] in "siu" else word[:-1]
+            if endings := self._endings.get(singular[-3:]):
+                category = next((name for ending, name in endings if singular.endswith(ending)), "")
             if category == "drugs":
                 return (Meaning(TERM, form, category, "drug"),)
             prefix = _PAIRED_PREFIX.match(form)
@@ -108,8 +109,8 @@ class Lexicon:
         return self._phrases.get(form, {}).get("") or (Meaning(TERM, form),)
 
     def _spelled(self, phrase: str) -> Iterator[str]:
-        tokens = TOKEN.findall(phrase.replace("=", ""))
-        if replacements := self.expander.find(tokens, list(map(str.lower, tokens))):
+        _, tokens, _, replacements = self.expander.spell(phrase.replace("=", ""))
+        if replacements:
             tokens = _spliced(tokens, replacements)[0]
         for token in tokens:
             word = token if token.isupper() and phrase.isupper() else token.lower()

@@ -30,6 +30,8 @@ _EXCHANGED = ("people", "body", "drugs", "findings", "procedures", "measures", "
 def swapped(aligned: Alignment) -> list[Evidence]:
     if not aligned.pairs:
         return []
+    if len(aligned.pairs) == 1:
+        return _reversed_links(aligned) if aligned.first.links and aligned.second.links else []
     found = _crossed_owners(aligned) if len(aligned.first.segments) > 1 < len(aligned.second.segments) else []
     return found or _reversed_links(aligned) or _exchanged(aligned) or _turned(aligned)
 

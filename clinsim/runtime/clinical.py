@@ -1,8 +1,9 @@
 """What a clinical bundle adds to a model: texts are expanded before it reads them, and conflicts lower its scores."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 
+from clinsim.clinical.expansion import Spelled
 from clinsim.clinical.head import ConflictHead, describe
 from clinsim.clinical.lexicon import Lexicon, compiled
 from clinsim.clinical.reading import Reading
@@ -27,7 +29,7 @@ class ClinicalManifest(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     strictness: NonNegativeFloat
-    span: tuple[float, float]  # the scores that mean "unrelated" and "the same"
+    span: tuple[float, float]  # from the lowest score that a conflict can lead to, to the top of the scale
     own_entries: int = 0  # lines of LISTS_FILE that came from the user's lexicon
 
 
@@ -38,25 +40,33 @@ class TextReader:
     lexicon: Lexicon
     max_length: int  # the model's
 
-    def read(self, text: str) -> tuple[str, Reading]:
-        """The text as the model is to read it, and as the rules do."""
+    def spell(self, text: str) -> tuple[str, Spelled]:
+        """The text as the model is to read it, and as the rules are."""
         limit = _CHARACTERS_READ_PER_TOKEN * self.max_length
-        reading = Reading(text[:limit], self.lexicon)
-        return reading.expanded + text[limit:], reading
+        spelled = self.lexicon.expander.spell(text[:limit])
+        return spelled.expanded + text[limit:], spelled
 
-    def read_inputs(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The same for each sentence, or for each pair. Pairs in a row that share a query have it read once."""
+    def spell_inputs(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """The same for each sentence, or for each pair. Pairs in a row that share a query share its result."""
         if not inputs or isinstance(inputs[0], str):
-            read = [self.read(text) for text in inputs]
-            return [one[0] for one in read], [one[1] for one in read]
-        texts, readings, query = [], [], None
+            found = [self.spell(text) for text in inputs]
+            return [one[0] for one in found], [one[1] for one in found]
+        texts, spelled, query = [], [], None
         for first, second in inputs:
             if first is not query:
-                query, (left, ours) = first, self.read(first)
-            right, theirs = self.read(second)
+                query, (left, ours) = first, self.spell(first)
+            right, theirs = self.spell(second)
             texts.append((left, right))
-            readings.append((ours, theirs))
-        return texts, readings
+            spelled.append((ours, theirs))
+        return texts, spelled
+
+    def read(self, pairs: Iterable[tuple[Spelled, Spelled]]) -> Iterator[tuple[Reading, Reading]]:
+        """One pair at a time, since readings that pile up keep the garbage collector busy."""
+        query = None
+        for first, second in pairs:
+            if first is not query:
+                query, ours = first, Reading(first, self.lexicon)
+            yield ours, Reading(second, self.lexicon)
 
 
 @dataclass(frozen=True)
@@ -71,8 +81,13 @@ class ClinicalLayer:
         head = ConflictHead.from_json(weights, *manifest.span)
         return cls(TextReader(compiled(lists), max_length), head, manifest.strictness)
 
-    def adjust(self, pairs: Iterable[tuple[Reading, Reading]], scores: np.ndarray) -> np.ndarray:
-        return self.head.adjust(describe(pairs), scores, self.strictness) if self.strictness else scores
+    def adjust(self, pairs: Iterable[tuple[Spelled, Spelled]], scores: np.ndarray) -> np.ndarray:
+        if not self.strictness:
+            return scores
+        alike = scores > self.head.low  # the others have nothing to lose, and are spared the rules
+        adjusted, described = scores.copy(), describe(self.reader.read(compress(pairs, alike.tolist())))
+        adjusted[alike] = self.head.adjust(described, scores[alike], self.strictness)
+        return adjusted
 
 
 def with_strictness(own: ClinicalManifest | None, strictness: float, folder: Path) -> ClinicalManifest:

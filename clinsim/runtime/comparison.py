@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from clinsim.clinical.reading import Reading
+from clinsim.clinical.expansion import Spelled
 from clinsim.runtime.featurizer import Run
 
 _HEAD_BATCH = 64
@@ -20,12 +20,12 @@ class Encodings:
     truncated: np.ndarray  # [texts]
     tokens: np.ndarray | None = None  # [rows, token width]: every text's states, after one row of zeros for padding
     spans: np.ndarray | None = None  # [texts, 2]: each text's first row there, and its count of rows
-    readings: Sequence[Reading] | None = None  # what a clinical bundle's rules made of each text
+    spelled: Sequence[Spelled] | None = None  # each text, for a clinical bundle's rules
 
     def __getitem__(self, texts: slice) -> "Encodings":
         spans = None if self.spans is None else self.spans[texts]
-        readings = None if self.readings is None else self.readings[texts]
-        return Encodings(self.vectors[texts], self.truncated[texts], self.tokens, spans, readings)
+        spelled = None if self.spelled is None else self.spelled[texts]
+        return Encodings(self.vectors[texts], self.truncated[texts], self.tokens, spans, spelled)
 
     def lengths(self, count: int) -> np.ndarray:
         assert self.spans is not None

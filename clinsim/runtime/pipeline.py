@@ -55,8 +55,8 @@ class Pipeline:
     def compare(self, left: Encodings, right: Encodings) -> Scored:
         assert self.comparison is not None
         scores = self.comparison.score(left, right)
-        if self.clinical and left.readings and right.readings:  # an index keeps no text, so it has no conflicts
-            scores = self.clinical.adjust(zip(cycle(left.readings), right.readings), scores)
+        if self.clinical and left.spelled and right.spelled:  # an index keeps no text, so it has no conflicts
+            scores = self.clinical.adjust(zip(cycle(left.spelled), right.spelled), scores)
         return Scored(scores, int((left.truncated | right.truncated).sum()))
 
     def outputs(self, texts: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -67,11 +67,11 @@ class Pipeline:
     def encode(self, texts: Sequence[Any]) -> Encodings:
         if self.clinical is None:
             return self._encode(texts)
-        expanded, readings = self.clinical.reader.read_inputs(texts)
+        expanded, spelled = self.clinical.reader.spell_inputs(texts)
         read = self._encode(expanded)
         if self.encodes_apart:
-            return replace(read, readings=readings)
-        return replace(read, vectors=self.clinical.adjust(readings, read.vectors[:, 0])[:, None])
+            return replace(read, spelled=spelled)
+        return replace(read, vectors=self.clinical.adjust(spelled, read.vectors[:, 0])[:, None])
 
     def _encode(self, texts: Sequence[Any]) -> Encodings:
         rows = self.featurizer.encode(texts)

@@ -103,7 +103,7 @@ class Scorer:
         layer = self._pipeline.clinical
         if layer is None:
             return conflicts(a, b)
-        return conflicts_between(*(layer.reader.read(text)[1] for text in checked_pairs([(a, b)])[0]))
+        return conflicts_between(*next(layer.reader.read(layer.reader.spell_inputs(checked_pairs([(a, b)]))[1])))
 
     def rerank(
         self, query: str, candidates: Iterable[str] | Index, top_k: int | None = None, budget_ms: float | None = None

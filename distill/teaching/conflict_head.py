@@ -15,6 +15,7 @@ from clinsim.runtime.clinical import TextReader
 
 STRICTNESSES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
+_FLOOR = 0.25  # of the scale
 _HIDDEN = 16
 _STEPS = 300
 _MARGIN = 0.1  # of the scale, by which a changed sentence should fall below a paraphrase
@@ -42,11 +43,11 @@ class Examiner:
 
     def pairs(self, pairs: Sequence[Pair], plain: np.ndarray | None = None) -> Examined:
         """`plain` holds the scores of the pairs as written, so that only those with an expansion are scored again."""
-        expanded, readings = self.reader.read_inputs(pairs)
+        expanded, spelled = self.reader.spell_inputs(pairs)
         scores = self.score(expanded) if plain is None else plain.copy()
         if plain is not None and (rows := [row for row, pair in enumerate(pairs) if tuple(pair) != expanded[row]]):
             scores[rows] = self.score([expanded[row] for row in rows])
-        return Examined(scores, describe(readings))
+        return Examined(scores, describe(self.reader.read(spelled)))
 
     def triples(self, triples: Sequence[Sequence[str]]) -> Examined:
         """Each gives two pairs: the one that means the same, then the changed one."""
@@ -54,7 +55,12 @@ class Examiner:
 
     def conflicting(self, pairs: Sequence[Pair]) -> list[int]:
         """The places of the pairs that a head could change. The others need no score to train it."""
-        return np.unique(describe(self.reader.read_inputs(pairs)[1]).pair).tolist()
+        return np.unique(describe(self.reader.read(self.reader.spell_inputs(pairs)[1])).pair).tolist()
+
+
+def penalty_span(scale: Scale) -> Scale:
+    """Texts that conflict still share a topic, so a penalty stops short of the bottom of the scale."""
+    return scale[0] + _FLOOR * (scale[1] - scale[0]), scale[1]
 
 
 def fit_conflict_head(
@@ -65,7 +71,7 @@ def fit_conflict_head(
     scale: Scale,
 ) -> ConflictHead:
     """Learns to rank each set of `contrasts`, which count alike, while `pairs` stay near their `targets`."""
-    low, high = scale
+    low, high = penalty_span(scale)
     generator = torch.Generator().manual_seed(0)
     by_rule = torch.zeros(len(RULES), _HIDDEN + 1)
     by_rule[:, -1] = torch.tensor([-1.0 if kind else -3.0 for kind in RULES.values()])
@@ -76,15 +82,15 @@ def fit_conflict_head(
 
     def adjuster(examined: Examined) -> Callable[[], tuple[torch.Tensor, torch.Tensor]]:
         """`ConflictHead.adjust` in PyTorch, on a scale from 0 to 1. It also gives the penalties."""
-        scores = torch.from_numpy((examined.scores - low) / (high - low)).float().clamp(0, 1)
+        scores = torch.from_numpy((examined.scores - low) / (high - low)).float().clamp(max=1)
         pair, rule, features = (torch.tensor(array) for array in examined.described)
-        features[:, -1] = scores[pair]
+        features[:, -1] = scores[pair].relu()
 
         def adjusted() -> tuple[torch.Tensor, torch.Tensor]:
             biases = by_rule[rule]  # [conflicts, hidden + 1]
             logits = (features @ hidden + biases[:, :-1]).relu() @ output + biases[:, -1]
             left = torch.zeros_like(scores).index_add(0, pair, -functional.softplus(logits)).exp()
-            return scores * left, 1 - left
+            return scores - scores.relu() * (1 - left), 1 - left
 
         return adjusted
 

@@ -22,7 +22,7 @@ from distill.study.steps.ladder import BundleStep
 from distill.study.steps.step import Context, Step
 from distill.study.steps.training import SCORING_COPIES, ModelStep
 from distill.study.steps.transfer import MakeTransferSet
-from distill.teaching.conflict_head import Examiner, choose_strictness, fit_conflict_head
+from distill.teaching.conflict_head import Examiner, choose_strictness, fit_conflict_head, penalty_span
 from distill.transfer.contrasts.clinical import rule_made_contrasts, written_contrasts
 from export.clinical import clinical_bundle
 
@@ -102,7 +102,10 @@ class AddConflictHead(BundleStep):
 
     def run(self, context: Context) -> None:
         weights = (context.folder(self.head) / CONFLICT_HEAD_FILE).read_text(encoding="utf-8")
-        head, examiner = ConflictHead.from_json(weights, *self.head.scale), self.head.examiner(self.below, context)
+        head, examiner = (
+            ConflictHead.from_json(weights, *penalty_span(self.head.scale)),
+            self.head.examiner(self.below, context),
+        )
         strictness = self._chosen(head, examiner) if self.strictness is None else self.strictness
         lists, own = examiner.reader.lexicon.lists, len(parse(self.head.lexicon))
         clinical_bundle(context.folder(self.below), context.out, lists, head, strictness, own)

@@ -2,8 +2,7 @@ import pytest
 
 from clinsim import ClinsimError, conflicts
 from clinsim.clinical.lexicon import Lexicon, built_in_lexicon
-from clinsim.clinical.reading import Reading
-from clinsim.clinical.word_lists import built_in_lists, parse, read_user_lists
+from clinsim.clinical.word_lists import built_in_lists, parse, read_user_lists, with_built_in
 
 
 @pytest.mark.parametrize(
@@ -18,7 +17,7 @@ from clinsim.clinical.word_lists import built_in_lists, parse, read_user_lists
     ],
 )
 def test_only_unambiguous_names_are_spelled_out(text, expanded):
-    assert Reading(text, built_in_lexicon()).expanded == expanded
+    assert built_in_lexicon().expander.spell(text).expanded == expanded
 
 
 def test_no_built_in_name_has_two_expansions():
@@ -45,7 +44,7 @@ def test_a_users_lexicon_adds_and_overrides(tmp_path):
         assert [one.kind for one in conflicts(a, b, lexicon=path)] == kinds
     own = read_user_lists([path])
     assert "trial" not in own
-    assert Reading("MI on ZX-9", Lexicon(f"{built_in_lists()}\n{own}")).expanded == "mitral insufficiency on zorbex"
+    assert Lexicon(with_built_in(own)).expander.spell("MI on ZX-9").expanded == "mitral insufficiency on zorbex"
 
 
 @pytest.mark.parametrize(

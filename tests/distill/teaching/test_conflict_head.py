@@ -40,9 +40,9 @@ def test_it_learns_which_conflicts_matter_and_leaves_other_pairs_alone(head):
     dose, news, agreeing = examined.scores - examined.adjusted(head, 1)
     assert dose > 1 and 0 <= news < 0.2 and agreeing == 0
     assert examined.adjusted(head, 0.5)[0] == pytest.approx(examined.scores[0] - dose / 2)
-    assert examined.adjusted(head, 100)[0] == pytest.approx(1)
+    assert examined.adjusted(head, 100)[0] == pytest.approx(2)
     assert np.array_equal(
-        examined.adjusted(ConflictHead.from_json(head.to_json(), 1, 5), 1), examined.adjusted(head, 1)
+        examined.adjusted(ConflictHead.from_json(head.to_json(), 2, 5), 1), examined.adjusted(head, 1)
     )
 
 
