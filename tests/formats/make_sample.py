@@ -59,6 +59,7 @@ def write_inputs():
         "named_students": {
             "own-tinybert": {"student": "tinybert", "teacher": lookalikes.RERANKER},
             "own-bilstm": {"student": "bilstm", "teacher": lookalikes.RERANKER},
+            "own-matcher": {"student": "matcher", "teacher": lookalikes.RERANKER},
             **{f"small-{name}": {"student": name, "teacher": "minilm"} for name in ("tinybert", "tower", "static")},
         },
         "controls": False,
