@@ -311,6 +311,7 @@ class Verdict(Record):
 class Results(Record):
     format: int = RESULTS_FORMAT
     version: str
+    commit: str | None = None  # of clinsim, where it ran from a git checkout
     created: str  # ISO date
     effort: Literal["quick", "standard", "full"]
     budget_ms: float

@@ -53,7 +53,12 @@ def top_hit_share(gold: ArrayLike, predicted: ArrayLike, queries: Sequence[str])
 
 def mean_interval(values: np.ndarray) -> Interval:
     """Of the mean of one figure for each query. Given differences, it is a paired interval."""
-    return _interval(np.random.default_rng(0).choice(values, (_RESAMPLES, len(values))).mean(axis=1).tolist())
+    return interval_of(resampled_mean(values))
+
+
+def resampled_mean(values: np.ndarray) -> np.ndarray:
+    """Every call with as many queries draws the same ones."""
+    return np.random.default_rng(0).choice(values, (_RESAMPLES, len(values))).mean(axis=1)
 
 
 def mean_metrics(runs: Sequence[Metrics]) -> Metrics:
@@ -63,7 +68,7 @@ def mean_metrics(runs: Sequence[Metrics]) -> Metrics:
 
 def pearson_interval(gold: ArrayLike, predicted: np.ndarray, groups: Sequence[str] | None = None) -> Interval:
     """For the mean Pearson of `predicted`, which has a row for each seed."""
-    return _interval(_bootstrap(gold, [predicted], groups)[0])
+    return interval_of(resampled_pearson(gold, predicted, groups))
 
 
 def pearson_difference(
@@ -72,19 +77,25 @@ def pearson_difference(
     """The change in mean Pearson, with a paired interval: both sides are scored on the same resampled pairs."""
     truth = np.asarray(gold, np.float64)
     change = _correlations(truth, after).mean() - _correlations(truth, before).mean()
-    return float(change), _interval(np.subtract(*_bootstrap(gold, [after, before], groups)))
+    return float(change), interval_of(np.subtract(*_bootstrap(gold, [after, before], groups)))
+
+
+def resampled_pearson(gold: ArrayLike, predicted: np.ndarray, groups: Sequence[str] | None = None) -> np.ndarray:
+    """Its mean Pearson in each resample. Every call on one test set draws the same pairs, so two can be subtracted."""
+    return _bootstrap(gold, [predicted], groups)[0]
 
 
 def _bootstrap(gold: ArrayLike, sides: Sequence[np.ndarray], groups: Sequence[str] | None) -> np.ndarray:
     """Each side's mean Pearson in each resample: [sides, resamples]."""
     truth = np.asarray(gold, np.float64)
     units = np.arange(len(truth)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    unit_count, generator, blocks = int(units.max()) + 1, np.random.default_rng(0), []
+    unit_count, blocks = int(units.max()) + 1, []
+    of_units, of_seeds = np.random.default_rng(0), np.random.default_rng(1)
     for _ in range(_RESAMPLES // _BLOCK):
-        drawn = generator.integers(unit_count, size=(_BLOCK, unit_count))
+        drawn = of_units.integers(unit_count, size=(_BLOCK, unit_count))
         counts = np.array([np.bincount(row, minlength=unit_count) for row in drawn], np.float64)[:, units]
         # Sides with as many seeds share one draw of them: an int8 model is paired with the seed that it came from.
-        seeds = {n: generator.integers(n, size=(_BLOCK, n)) for n in sorted({len(side) for side in sides})}
+        seeds = {n: of_seeds.integers(n, size=(_BLOCK, n)) for n in sorted({len(side) for side in sides})}
         each = (np.take_along_axis(_weighted(truth, side, counts), seeds[len(side)], axis=1) for side in sides)
         blocks.append([values.mean(axis=1) for values in each])
     return np.concatenate(blocks, axis=1)
@@ -103,7 +114,7 @@ def _weighted(gold: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> np.ndar
     return np.divide(covariance(left, right), spread, out=np.zeros(spread.shape), where=varied).clip(-1, 1)
 
 
-def _interval(draws: ArrayLike) -> Interval:
+def interval_of(draws: ArrayLike) -> Interval:
     low, high = np.percentile(draws, [2.5, 97.5])
     return float(low), float(high)
 

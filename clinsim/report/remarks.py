@@ -8,6 +8,18 @@ from clinsim.report.search_advice import search_method, search_sizes
 from clinsim.results import Results
 from clinsim.rungs import RUNGS
 
+_TERMS = [
+    "A teacher is the accurate, slow model. A student is a small one that is trained to copy it: that is distillation.",
+    "A bundle is the folder to deploy. It needs no PyTorch.",
+    "A rung, or variant, is one form of a model: in PyTorch, exported to ONNX, or quantized to 8-bit integers.",
+    "A control is a student's network trained with no teacher. The gap between the two is what distillation bought.",
+    "A probe is a sentence, a paraphrase of it, and a version whose clinical meaning differs, as by a negation or a "
+    "dose. A model is right if it scores the paraphrase higher. Guessing gets 50%.",
+    "A conflict head lowers a student's score where rules find that two texts disagree.",
+    "A stand-in is a public checkpoint used where the real one could not be had. It has its speed, not its accuracy.",
+    "Dev data chooses among models. Test data chooses nothing, and gives the figures to quote.",
+]
+
 
 @dataclass(frozen=True)
 class Remarks:
@@ -22,6 +34,7 @@ def remarks(results: Results) -> list[Remarks]:
         Remarks("failures", "Failures", failures(results)),
         Remarks("data-warnings", "Data warnings", results.data.warnings),
         Remarks("notes", "Notes", results.notes),
+        Remarks("terms", "Terms", _TERMS),
         Remarks("machine", "Machine", _machine(results)),
         Remarks("method", "Method", search_method(results, first_stage) if first_stage else _method(results)),
     ]
@@ -42,9 +55,10 @@ def byline(results: Results) -> str:
     data = results.data
     rows = ", ".join(f"{count(number)} {split}" for split, number in data.rows.items())
     pairs = f"{rows} pairs, scored {data.scale[0]:g} to {data.scale[1]:g}"
+    commit = f", commit {results.commit}" if results.commit else ""
     return one_line(
         f"Data: {data.name} ({search_sizes(results.first_stage) if results.first_stage else pairs}) · "
-        f"{results.effort} effort · {results.created} · clinsim {results.version}"
+        f"{results.effort} effort · {results.created} · clinsim {results.version}{commit}"
     )
 
 

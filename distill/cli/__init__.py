@@ -7,7 +7,7 @@ import typer
 
 from clinsim import __version__
 from clinsim.errors import ClinsimError, is_full_disk
-from distill.cli import data, deploy, exporting, store, study
+from distill.cli import comparing, data, deploy, exporting, store, study
 
 app = typer.Typer(
     help="Compress clinical sentence-similarity models, and measure what each step buys on one CPU core.",
@@ -18,7 +18,16 @@ app = typer.Typer(
 app.command("run")(study.study)
 app.command("fetch", help=study.FETCH_HELP)(study.study)
 app.add_typer(exporting.app, name="export")
-for command in (study.report, data.data, deploy.score, deploy.evaluate, deploy.bench, deploy.rerank, deploy.serve):
+for command in (
+    study.report,
+    comparing.compare,
+    data.data,
+    deploy.score,
+    deploy.evaluate,
+    deploy.bench,
+    deploy.rerank,
+    deploy.serve,
+):
     app.command()(command)
 app.add_typer(store.app, name="store")
 

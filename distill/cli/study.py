@@ -139,7 +139,8 @@ def report(
     run: Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The --out folder of a finished run.")],
     retime: Annotated[bool, typer.Option("--retime", help="Time the run's bundles again, on this machine.")] = False,
     data: Annotated[str | None, _option("With --retime: the run's own data.", "NAME|PATH")] = None,
-    out: Annotated[Path | None, _option("With --retime: the new run folder.", "DIR")] = None,
+    out: Annotated[Path | None, _option("With --retime or --only: the new folder.", "DIR")] = None,
+    only: Annotated[str | None, _option("Keep only these points or models in figures and tables.", "ID,ID")] = None,
     models: Annotated[Path | None, _option("With --retime: a folder made by `distill fetch`.", "DIR")] = None,
     offline: Annotated[bool, typer.Option("--offline", help="Open no connection.")] = False,
     columns: ColumnsOption = None,
@@ -154,6 +155,14 @@ def report(
     from clinsim.results import read_results
 
     results = read_results(run)
+    if only is not None:
+        if retime or data or not out:
+            raise ClinsimError("--only writes a second report. Give it --out DIR, and neither --retime nor --data.")
+        if (out / "results.json").exists():
+            raise ClinsimError(f"{out} is a run folder, whose whole report would be lost. Name a new --out.")
+        write_report(results, out, [name.strip() for name in only.split(",") if name.strip()])
+        print(f"Report: {out / 'report.html'}")
+        return
     if retime and data and out:
         from distill.study.measuring.retime import retime_run
 

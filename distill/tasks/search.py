@@ -15,7 +15,7 @@ import numpy as np
 
 from clinsim.data import Dataset, Pair, Pairs
 from clinsim.errors import ClinsimError
-from clinsim.results import Results, TaskName
+from clinsim.results import TaskName
 from clinsim.search.loading import load_collection
 from distill.config import StudyConfig, settings_of, students_of
 from distill.study.steps.labelling import Label
@@ -28,7 +28,7 @@ from distill.tasks.settings import SearchSettings
 from distill.transfer.queries import sampled_hits
 
 if TYPE_CHECKING:
-    from distill.study.measuring.points import Measured
+    from distill.study.measuring.points import Conclusion
     from distill.study.measuring.search import Workbench
 
 _MOST_TEXT = 20_000  # documents, for the students that learn sentence vectors
@@ -90,12 +90,10 @@ class Search(Agreement):
         title = f"Take shard {len(earlier) + 1} of queries with their hits"
         return QueryPairs(transfer, None, size, earlier, (), self._shards[len(earlier)], title=title)
 
-    def conclude(
-        self, results: Results, measured: "list[Measured]", bench: "Workbench"
-    ) -> "tuple[Results, list[Measured]]":
+    def conclude(self, of_pairs: "Conclusion", bench: "Workbench") -> "Conclusion":
         from distill.study.measuring.search import measure_search  # which needs the planner, as that needs this
 
-        return measure_search(results, measured, bench, self._collection, self._queries.held_out)
+        return measure_search(of_pairs, bench, self._collection, self._queries.held_out)
 
     def concluding_seconds(self, config: StudyConfig) -> float:
         """A slow model takes about a budget for each query, and one whose ranking stands for judgments four."""

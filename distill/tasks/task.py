@@ -9,7 +9,7 @@ import numpy as np
 from clinsim.data import Dataset, Pairs
 from clinsim.evaluation.criteria import Criterion
 from clinsim.evaluation.metrics import measure
-from clinsim.results import Metrics, Results, TaskName
+from clinsim.results import Metrics, TaskName
 from distill.config import StudyConfig
 from distill.study.steps.labelling import Label
 from distill.study.steps.mining import MinePairs
@@ -19,7 +19,7 @@ from distill.study.steps.training import Train
 from distill.study.steps.transfer import MakeTransferSet
 
 if TYPE_CHECKING:
-    from distill.study.measuring.points import Measured
+    from distill.study.measuring.points import Conclusion
     from distill.study.measuring.search import Workbench
 
 
@@ -68,11 +68,9 @@ class Task:
     def metrics(self, gold: Pairs, scores: np.ndarray) -> Metrics:
         return measure(gold.scores or (), scores)
 
-    def conclude(
-        self, results: Results, measured: "list[Measured]", bench: "Workbench"
-    ) -> "tuple[Results, list[Measured]]":
-        """What the run folder is written from. A task that the pairs do not decide measures more, and chooses again."""
-        return results, measured
+    def conclude(self, of_pairs: "Conclusion", bench: "Workbench") -> "Conclusion":
+        """A task that the pairs do not decide measures more, and chooses again."""
+        return of_pairs
 
     def concluding_seconds(self, config: StudyConfig) -> float:
         return 0

@@ -100,7 +100,7 @@ def test_a_full_disk_under_out_says_so(tmp_path, monkeypatch, capsys):
     (tmp_path / "bundle/model.onnx").touch()
     measured = SimpleNamespace(point=SimpleNamespace(bundle="bundles/one"), bundle_source=tmp_path / "bundle")
     monkeypatch.setattr(shutil, "copyfile", full)
-    monkeypatch.setattr(cli, "app", lambda *_, **__: write_run(None, [measured], tmp_path / "run"))
+    monkeypatch.setattr(cli, "app", lambda *_, **__: write_run(None, [measured], None, tmp_path / "run"))
     with pytest.raises(SystemExit, match="2"):
         cli.main([])
     assert capsys.readouterr().err == (

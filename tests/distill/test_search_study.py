@@ -13,6 +13,7 @@ import clinsim.search
 from clinsim import ClinsimError
 from clinsim.data import sentence_key
 from clinsim.evaluation.ranking import ndcg10, reranked
+from clinsim.evaluation.resamples import Resamples
 from clinsim.report import print_summary, write_report
 from clinsim.results import Gain, read_results
 from clinsim.search.first_stage import FirstStage
@@ -21,6 +22,7 @@ from distill import StudyConfig, run_study
 from distill.config import students_of
 from distill.study.entry import check_study
 from distill.study.measuring.search import choose_reranker, plan_routes
+from distill.study.measuring.two_runs import compare_runs
 from distill.study.running.runner import Runner
 from distill.study.steps.depths import MeasurePace
 from distill.study.steps.mining import QueryPairs
@@ -86,6 +88,13 @@ def test_a_choice_by_agreement_is_marked_and_the_report_is_rebuilt_alike(study, 
         assert (tmp_path / name).read_bytes() == (study / "run" / name).read_bytes()
     report = (tmp_path / "report.md").read_text()
     assert "Chosen by agreement with the teacher" in report and "untested for search" not in report
+
+
+def test_two_search_runs_are_compared_by_query(study):
+    results, resamples = read_results(study / "run"), Resamples.read(study / "run")
+    assert compare_runs(study / "run", study / "run").figure == "test nDCG@10"
+    for point in results.points:
+        assert resamples.figures[point.id].mean() == pytest.approx(point.test.ndcg10, abs=0.01)
 
 
 def test_no_query_of_dev_or_test_teaches(study, values, monkeypatch):

@@ -89,7 +89,7 @@ def write_outputs():
     Path("hits.json").write_text(json.dumps(hits))
     shutil.rmtree("store/locks")
     shutil.rmtree("run/tables")
-    for pattern in ("report.*", "pareto.*", "bands.*"):
+    for pattern in ("report.*", "pareto*", "bands.*", "speedup.*"):
         for rebuilt in Path("run").glob(pattern):
             rebuilt.unlink()
 

@@ -18,7 +18,7 @@ from distill import StudyConfig
 from distill.config import CONFIG_FORMAT
 from distill.families import load_trained
 from distill.study.entry import check_study
-from distill.study.measuring.run_folder import read_predictions
+from distill.study.measuring.predictions import read_predictions
 from distill.study.planning.plan import plan_study
 from distill.study.steps.step import is_done
 

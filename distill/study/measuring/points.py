@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from clinsim.evaluation.error_analysis import band_errors, worst_pairs
 from clinsim.evaluation.frontier import on_frontier
 from clinsim.evaluation.metrics import mean_metrics, pearson_difference, pearson_interval
 from clinsim.evaluation.probes import Probe, probe_drops
+from clinsim.evaluation.resamples import Resamples
 from clinsim.evaluation.significance import summarize, summarize_metrics
 from clinsim.evaluation.verdict import Contender, decide
 from clinsim.files import megabytes
-from clinsim.results import Change, Point, Speedup, Verdict
+from clinsim.results import Change, Point, Results, Speedup, Verdict
 from clinsim.rungs import FAIR_RUNG
 from clinsim.runtime.cascade_manifest import Split
 from clinsim.runtime.manifest import Origin, read_manifest
@@ -72,6 +73,22 @@ class Measured:
     def dev_scores(self) -> np.ndarray:
         """Of the seed that is shipped."""
         return self.scores.dev[self.point.seeds.index(self.point.bundle_seed)]
+
+
+def scores_on_test(measured: Sequence[Measured]) -> dict[str, np.ndarray]:
+    return {one.point.id: one.scores.test for one in measured}
+
+
+class Conclusion(NamedTuple):
+    """All that a run folder is written from."""
+
+    results: Results
+    measured: list[Measured]
+    resamples: Resamples
+
+    @classmethod
+    def of_pairs(cls, results: Results, measured: list[Measured], test: Pairs) -> "Conclusion":
+        return cls(results, measured, Resamples.of_pairs(test, scores_on_test(measured)))
 
 
 def speed_fields(speed: Speed, budget_ms: float, test_pairs: int) -> dict[str, Any]:

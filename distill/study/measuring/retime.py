@@ -19,6 +19,7 @@ from clinsim.timing.machine import describe_machine, usable_cores
 from distill.presets import preset
 from distill.study.measuring.ensemble import summed_costs
 from distill.study.measuring.points import (
+    Conclusion,
     Measured,
     Scores,
     capacities_wanted,
@@ -27,7 +28,8 @@ from distill.study.measuring.points import (
     verdict_fields,
     with_speeds,
 )
-from distill.study.measuring.run_folder import read_predictions, write_run
+from distill.study.measuring.predictions import read_predictions
+from distill.study.measuring.run_folder import write_run
 from distill.study.measuring.timing_process import Speeds, TimedPoint, TimingJob, time_points
 from distill.study.planning.destination import check_out
 
@@ -81,7 +83,7 @@ def retime_run(results: Results, run: Path, dataset: Dataset, out: Path) -> None
         "comparisons": compare_models(compared),
         "notes": [*results.notes, *_notes(results, dev, dataset)],
     }
-    write_run(results.model_copy(update=retimed), measured, out)
+    write_run(*Conclusion.of_pairs(results.model_copy(update=retimed), measured, dataset.test), out)
 
 
 def _check(results: Results, run: Path, dataset: Dataset, out: Path) -> dict[str, Path]:

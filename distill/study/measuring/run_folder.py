@@ -1,6 +1,5 @@
 """The run folder: report, results, predictions and copies of the bundles. It needs nothing else to be read."""
 
-import csv
 import errno
 import fcntl
 import shutil
@@ -8,9 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-from clinsim.errors import ClinsimError, is_full_disk
+from clinsim.errors import is_full_disk
+from clinsim.evaluation.resamples import Resamples
 from clinsim.files import flush
 from clinsim.report.clinical_tables import set_title
 from clinsim.report.search_advice import card_figures
@@ -18,7 +16,8 @@ from clinsim.report.wording import wording
 from clinsim.results import ALL_KINDS, Point, Results
 from clinsim.runtime.card import write_card
 from clinsim.runtime.manifest import read_manifest, write_manifest
-from distill.study.measuring.points import Measured
+from distill.study.measuring.points import Measured, scores_on_test
+from distill.study.measuring.predictions import write_predictions
 from distill.study.planning.destination import RUN_MARKER, check_out
 from distill.study.steps.ladder import NOTE_FILE
 from export.cascade import write_cascade
@@ -26,7 +25,7 @@ from export.cascade import write_cascade
 _DRAFT = ".draft"
 
 
-def write_run(results: Results, measured: Sequence[Measured], out: Path) -> None:
+def write_run(results: Results, measured: Sequence[Measured], resamples: Resamples, out: Path) -> None:
     """Builds everything aside, then swaps it in with `results.json` last. Files that the user added are left alone."""
     from clinsim.report import write_report
 
@@ -48,7 +47,8 @@ def write_run(results: Results, measured: Sequence[Measured], out: Path) -> None
                 elif one.point.bundle and one.split and one.origin:
                     fast, slow, folder = (draft / "bundles" / name for name in (*one.point.members, one.point.id))
                     write_cascade(fast, slow, one.split, one.origin, folder, _card_figures(one.point, results))
-            _write_predictions(measured, draft / "predictions.csv")
+            write_predictions(results, scores_on_test(measured), draft)
+            resamples.save(draft)
             write_report(results, draft)
             (draft / "results.json").write_text(results.model_dump_json(indent=1) + "\n", encoding="utf-8")
             flush(draft)
@@ -76,33 +76,6 @@ def _swap_in(draft: Path, out: Path) -> None:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (draft / name).replace(out / name)
     marker.write_text("".join(f"{name}\n" for name in written))
-
-
-def _write_predictions(measured: Sequence[Measured], path: Path) -> None:
-    columns = {
-        f"{one.point.id}@{seed}": scores
-        for one in measured
-        for seed, scores in zip(one.point.seeds, one.scores.test, strict=True)
-    }
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows([f"{score:.7g}" for score in row] for row in zip(*columns.values(), strict=True))
-
-
-def read_predictions(results: Results, run: Path) -> dict[str, np.ndarray]:
-    """Each point's test scores, a row for each seed."""
-    path = run / "predictions.csv"
-    try:
-        rows = list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
-        if len(rows) == results.data.rows["test"]:
-            return {
-                point.id: np.array([[float(row[f"{point.id}@{seed}"]) for row in rows] for seed in point.seeds])
-                for point in results.points
-            }
-    except (FileNotFoundError, KeyError, TypeError, ValueError):
-        pass
-    raise ClinsimError(f"{path} is missing or damaged. Copy the whole run folder again.")
 
 
 def _card_figures(point: Point, results: Results) -> dict[str, str]:

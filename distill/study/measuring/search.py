@@ -9,8 +9,9 @@ from clinsim.errors import ClinsimError
 from clinsim.evaluation.frontier import on_frontier
 from clinsim.evaluation.metrics import mean_interval
 from clinsim.evaluation.ranking import query_metrics
+from clinsim.evaluation.resamples import Resamples
 from clinsim.evaluation.verdict import Contender, decide
-from clinsim.results import AtDepth, FirstStageResult, FirstStageSplit, Gain, Point, Results, Verdict
+from clinsim.results import AtDepth, FirstStageResult, FirstStageSplit, Gain, Point, Verdict
 from clinsim.runtime.cascade_manifest import Split
 from clinsim.search.collection import Collection, Grades
 from clinsim.search.first_stage import FirstStage
@@ -18,7 +19,7 @@ from clinsim.store import Store
 from clinsim.timing.machine import describe_machine, host_key
 from distill.config import StudyConfig
 from distill.study.measuring.hit_scores import HitScores
-from distill.study.measuring.points import Measured
+from distill.study.measuring.points import Conclusion, Measured
 from distill.study.steps.depths import FitDepths, MeasurePace, Route, timed_requests
 from distill.study.steps.step import Step
 from distill.study.steps.training import ModelStep
@@ -62,10 +63,11 @@ _NO_RERANK = Route(models=(), depths=())
 
 
 def measure_search(
-    results: Results, measured: list[Measured], bench: Workbench, corpus: Collection, splits: Mapping[str, list[Query]]
-) -> tuple[Results, list[Measured]]:
+    of_pairs: Conclusion, bench: Workbench, corpus: Collection, splits: Mapping[str, list[Query]]
+) -> Conclusion:
+    results, measured, _ = of_pairs
     if not measured:
-        return results, measured
+        return of_pairs
     config, queries = bench.config, [query for split in SPLITS for query in splits[split]]
     numbers = {"dev": range(len(splits["dev"])), "test": range(len(splits["dev"]), len(queries))}
     models = {one.point.id: bench.models[one.point.id] for one in measured}
@@ -123,7 +125,11 @@ def measure_search(
         "core_shared": results.core_shared or timed.core_shared,
         "comparisons": [],
     }
-    return results.model_copy(update=concluded), ranked
+    judged = [
+        (queries[n].text, sorted((corpus.ids[at], grade) for at, grade in grades[n].items())) for n in numbers["test"]
+    ]
+    on_test = {one.id: judge.ndcg(route, "test") for one, route in zip(points, routes, strict=True)}
+    return Conclusion(results.model_copy(update=concluded), ranked, Resamples.of_queries(judged, on_test))
 
 
 def plan_routes(

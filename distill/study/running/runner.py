@@ -22,8 +22,10 @@ from clinsim.store import Store
 from clinsim.timing.machine import describe_machine, usable_cores
 from clinsim.training.device import choose_device
 from distill.config import StudyConfig, baselines_of, raise_together
+from distill.study.measuring.commit import own_commit
 from distill.study.measuring.ensemble import measure_ensemble
 from distill.study.measuring.points import (
+    Conclusion,
     Measured,
     capacities_wanted,
     choose_bundle,
@@ -125,9 +127,9 @@ class Runner:
         results = self._results(measured, verdict, unfinished)
         models = {one.id: one.model for one in finished_rungs(self.plan, unfinished, self.store)}
         bench = Workbench(self.config, self.store, models, self._run_further)
-        results, measured = self.inputs.task.conclude(results, measured, bench)
-        write_run(results, measured, out)
-        return results
+        conclusion = self.inputs.task.conclude(Conclusion.of_pairs(results, measured, self.inputs.dataset.test), bench)
+        write_run(*conclusion, out)
+        return conclusion.results
 
     def run_steps(self) -> dict[str, Unfinished]:
         """Everything but timing. Gives, by key, why each step without a result has none."""
@@ -220,6 +222,7 @@ class Runner:
         points = compared_points(measured, dataset, self.inputs.task.criterion, self.inputs.side_tests.probes)
         return Results(
             version=clinsim.__version__,
+            commit=own_commit(),
             created=datetime.date.today().isoformat(),
             effort=config.effort,
             budget_ms=config.budget_ms,

@@ -3,6 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from clinsim import ClinsimError
 from clinsim.report import recommendation, write_report
 from clinsim.report.advice import MODEL_LABELLED
 from clinsim.results import Metrics
@@ -10,7 +11,8 @@ from tests.clinsim.report import studies
 
 TABLES = ["points", "steps", "against-teacher", "against-control", "bands", "accuracy", "timing", "worst-pairs"]
 TABLES += ["ranking", "ranking-compressed", "published"]
-FILES = {"report.html", "report.md", "pareto.svg", "pareto.png", "pareto.pdf"}
+KINDS = ("svg", "png", "pdf")
+FILES = {"report.html", "report.md", *(f"pareto{form}.{kind}" for form in ("", "-column") for kind in KINDS)}
 
 
 def contents(folder: Path) -> dict[str, bytes]:
@@ -26,7 +28,7 @@ def written(tmp_path_factory: pytest.TempPathFactory) -> dict[str, bytes]:
 
 def test_every_file_is_written_and_no_partial_one_is_left(written: dict[str, bytes]) -> None:
     tables = {f"tables/{name}.{extension}" for name in TABLES for extension in ("csv", "tex")}
-    assert set(written) == FILES | tables | {"bands.svg", "bands.png", "bands.pdf"}
+    assert set(written) == FILES | tables | {f"{name}.{kind}" for name in ("bands", "speedup") for kind in KINDS}
     assert written["pareto.png"].startswith(b"\x89PNG") and written["pareto.pdf"].startswith(b"%PDF")
     assert ElementTree.fromstring(written["pareto.svg"]).tag.endswith("svg")
 
@@ -40,9 +42,28 @@ def test_the_same_results_give_the_same_bytes_on_another_day(
 
 
 def test_markdown_opens_with_the_recommendation_and_the_bundle(written: dict[str, bytes]) -> None:
-    first, second = written["report.md"].decode().split("\n\n")[:2]
+    first, *_, given_up, second = written["report.md"].decode().split("\n\n")[:5]
+    assert given_up.startswith("**Given up:** 0.014")
     assert first.replace("**", "") == recommendation(studies.typical())
     assert "bundles/tinybert-int8" in second
+
+
+def test_the_figure_for_a_paper_is_one_column_wide_and_recommends_nothing(written: dict[str, bytes]) -> None:
+    assert ElementTree.fromstring(written["pareto-column.svg"]).get("width") == "240pt"
+    assert b"recommended" in written["pareto.svg"]
+    assert b"recommended" not in written["pareto-column.svg"] and b"Deploy" not in written["pareto-column.svg"]
+
+
+def test_only_keeps_the_named_points_and_the_whole_runs_verdict(tmp_path: Path) -> None:
+    results = studies.typical()
+    with pytest.raises(ClinsimError, match=r"no point or model 'bilstn'.*bilstm-int8"):
+        write_report(results, tmp_path, ["bilstn"])
+    write_report(results, tmp_path, ["bilstm-control", "clinicalbert-torch"])
+    rows = (tmp_path / "tables/points.csv").read_text().splitlines()[1:]
+    assert len(rows) == 4 and not any("TinyBERT" in row for row in rows)
+    figure = (tmp_path / "pareto-column.svg").read_text()
+    assert "bilstm-control" in figure and "tinybert" not in figure
+    assert (tmp_path / "report.md").read_text().startswith("**Deploy tinybert-int8**")
 
 
 @pytest.mark.parametrize("name", ["report.html", "report.md", "pareto.svg", "bands.svg", "tables/points.tex"])
