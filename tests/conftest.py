@@ -1,5 +1,6 @@
 """Tests share a few tiny studies, run for real on look-alike checkpoints with no network."""
 
+import gc
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ from filelock import FileLock
 
 # Tiny models gain nothing from threads, and the tests run in parallel.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+gc.set_threshold(50_000)  # as `distill run` does
 os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 GUARDED_PATH = os.pathsep.join(filter(None, [str(Path(__file__).parent / "network_guard"), os.getenv("PYTHONPATH")]))
@@ -147,7 +149,7 @@ def cross_study(once, distill, tiny):
 @pytest.fixture(scope="session")
 def small_study(once, distill, tiny):
     """One student, for the tests that run a whole study again."""
-    return _study("small", tiny | {"teacher": "clinicalbert", "student": "tinybert"}, once, distill)
+    return _study("small", tiny | {"teacher": "clinicalbert", "student": "tinybert", "teacher_pairs": 0}, once, distill)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """`distill run`, `fetch` and `report`."""
 
+import atexit
 import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -106,6 +107,7 @@ def study(
 ) -> None:
     """Train a teacher, distil it, export and quantize every model, time them on one core, and write the report."""
     gc.set_threshold(50_000)  # the default spends a second or more on the objects that PyTorch's import makes
+    atexit.register(gc.freeze)  # and as long again on the way out
     study_config = _config_from(context.params)
     if (context.info_name == "fetch") != (to is not None):
         raise ClinsimError("`distill fetch` needs --to DIR, and only it takes that flag. A run writes to --out.")

@@ -1,4 +1,4 @@
-"""The two configs of the paper, run whole at small size on files in ClinicalSTS's layout."""
+"""The two configs of the paper, run by the commands of its guide at small size, on files in ClinicalSTS's layout."""
 
 import csv
 import json
@@ -16,8 +16,9 @@ from clinsim.data import sample_pairs
 from clinsim.evaluation.probes import load_probes, thinned
 from clinsim.results import read_results
 from distill.config import StudyConfig
-from distill.study.entry import check_study, run_study
+from distill.study.entry import check_study
 from distill.study.planning.plan import plan_study
+from tests.guides import follow
 from tests.vector_lookalikes import sample_words, write_glove_zip, write_sent2vec
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -50,24 +51,20 @@ def runs(once, tiny):
         rows = [f"{a}\t{b}\t{score / 5}\n" for (a, b), score in zip(other.texts, other.scores, strict=True)]
         (root / "other.tsv").write_text("".join(rows))
         small = {"cnn": {"filters": 32}, "biosentvec": {"dense": [16]}, "forest": {"trees": 5}}
+        write_clinical_sts(root / "clinicalsts")
+        write_sent2vec(root / "biosentvec.bin", sample_words())
         overrides = tiny | {
-            "data": write_clinical_sts(root / "clinicalsts"),
-            "path": {
-                "glove": write_glove_zip(root / "glove.6B.zip"),
-                "biosentvec": write_sent2vec(root / "bio.bin", sample_words()),
-                "lexicon": root / "terms.txt",
-            },
-            "also_test": root / "other.tsv",
+            "path": {"glove": str(write_glove_zip(root / "glove.6B.zip")), "lexicon": "terms.txt"},
+            "also_test": "other.tsv",
             "seeds": 1,
             "model_seeds": {"forest": 2},
             "settings": tiny["settings"] | small,
         }
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("CLINSIM_STORE", str(root / "store"))
-            for name in ("paper", "paper-compressed"):
-                run_study(StudyConfig.from_file(CONFIGS / f"{name}.yaml", **overrides, out=root / name))
+            follow("paper", root, overrides)
 
-    return once("paper", run_both)
+    return once("paper", run_both) / "runs"
 
 
 @pytest.mark.parametrize(("name", "expected"), [("paper", PAPER), ("paper-compressed", PAPER | STUDENTS)])
@@ -133,7 +130,9 @@ def test_the_forest_keeps_13_features_from_five_families_and_declares_a_lexicon(
 
 def test_biosentvec_is_referred_to_and_not_copied(runs):
     bundle = runs / "paper" / "bundles" / "biosentvec-int8"
-    assert json.loads((bundle / "manifest.json").read_text())["featurizer"]["sent2vec"]["path"] == str(runs / "bio.bin")
+    assert json.loads((bundle / "manifest.json").read_text())["featurizer"]["sent2vec"]["path"] == str(
+        runs.parent / "biosentvec.bin"
+    )
     assert {path.name for path in bundle.iterdir()} == {"manifest.json", "model.onnx", "reference.json", "README.md"}
     assert "CLINSIM_VECTORS" in (bundle / "README.md").read_text()
 

@@ -1,5 +1,6 @@
 """Times a study's points in a fresh process, pinned to one core."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -146,9 +147,13 @@ def _capacities(job: TimingJob, speeds: Speeds) -> Speeds:
 
 
 def _load_trained(folder: Path) -> Trained:
-    from distill.families import load_trained  # PyTorch is needed only where a rung runs in it
+    gc.disable()  # PyTorch's imports make a million lasting objects, which no timed turn should have to scan
+    from distill.families import load_trained  # needed only where a rung runs in PyTorch
 
-    return load_trained(folder)
+    model = load_trained(folder)
+    gc.freeze()
+    gc.enable()
+    return model
 
 
 def _in_batches(model: Trained, pairs: Sequence[Pair], batch_size: int) -> Workload:

@@ -97,7 +97,7 @@ def test_a_local_cluster_listens_on_loopback_reports_a_failure_and_is_gone_befor
 
 @pytest.fixture
 def steps(tiny):
-    config = StudyConfig(**tiny, student="tinybert", baseline="forest", stand_in=True)
+    config = StudyConfig(**tiny, student="tinybert", teacher_pairs=0, baseline="forest", stand_in=True)
     return {step.title: step for step in plan_study(config, check_study(config)).steps}
 
 
