@@ -28,7 +28,8 @@ class Frame:
         low, high = math.log10(min(xs)), math.log10(max(xs))
         pad = max(0.08 * (high - low), (1.2 - (high - low)) / 2)  # 1.2 decades hold at least three ticks
         middle, span = (min(ys) + max(ys)) / 2, max(max(ys) - min(ys), _NARROWEST)
-        return cls((10 ** (low - pad), 10 ** (high + pad)), (middle - 0.58 * span, middle + 0.58 * span), width, height)
+        # The best models crowd the top, and their names need the room.
+        return cls((10 ** (low - pad), 10 ** (high + pad)), (middle - 0.56 * span, middle + 0.66 * span), width, height)
 
     def points(self, places: Sequence[Place]) -> np.ndarray:
         """From the lower left corner: [places, 2]."""

@@ -80,8 +80,8 @@ def _of_pairs(results: Results, before: Point, after: Point) -> Iterator[Fact]:
 def _of_search(results: Results, first_stage: FirstStageResult, before: Point, after: Point) -> Iterator[Fact]:
     name, budget = figure_name(first_stage, "test"), fmt.milliseconds(results.budget_ms)
     own = after.test.ndcg10
-    yield _quality(f"T{name[1:]}", f"{name} against the teacher's in the same time", before.test.ndcg10, own)
-    alone = _quality("", f"{name} against {first_stage.name}'s", first_stage.test.ndcg10, own)
+    yield _quality(f"T{name[1:]}", f"{name} against the teacher alone", before.test.ndcg10, own)
+    alone = _quality("", f"{name} against {first_stage.name} alone", first_stage.test.ndcg10, own)
     gains = [f"{(point.test.ndcg10 or 0) - first_stage.test.ndcg10:+.3f}" for point in (before, after)]
     title = f"Change from {first_stage.name} alone, at {alone.before}"
     yield Fact(title, gains[0], gains[1], "", alone.sign, alone.phrase)
@@ -90,7 +90,7 @@ def _of_search(results: Results, first_stage: FirstStageResult, before: Point, a
         f"Candidates reranked in {budget} on one core",
         *(reach(before), reach(after), fmt.ratio(times), _sign(times - 1), f"{fmt.ratio(times)} the candidates"),
     )
-    added = f"{after.p95_ms:.0f} ms more for a slow query than {first_stage.name} alone"
+    added = f"{after.p95_ms:.0f} ms of reranking for a query, at the 95th percentile"
     yield Fact("95th percentile for a query", f"{before.p95_ms:.0f} ms", f"{after.p95_ms:.0f} ms", "", -1, added)
 
 
@@ -116,8 +116,8 @@ def _probes(before: Point, after: Point) -> Iterator[Fact]:
             points, shown = round(100 * new) - round(100 * old), (fmt.percent(old), fmt.percent(new))
             phrase = f"{fmt.counted(abs(points), 'point')} on {words} ({shown[0]} to {shown[1]} right)"
             sign = min(_sign(points), 0) if new < CHANCE else _sign(points)  # a rise that ends below a coin is no gain
-            name = f"{words.capitalize()} ranked rightly (guessing: {fmt.percent(CHANCE)})"
-            yield Fact(name, *shown, f"{points:+d} points", sign, phrase)
+            name = f"{words.capitalize()} right (a guess: {fmt.percent(CHANCE)})"
+            yield Fact(name, *shown, f"{points:+d} points" if points else "none", sign, phrase)
 
 
 def _right(point: Point, name: str) -> float | None:
