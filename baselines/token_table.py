@@ -12,6 +12,7 @@ from baselines.checkpoints.hub import read_json
 from baselines.checkpoints.pretrained import load_encoder, load_featurizer
 from clinsim.progress import track
 from clinsim.runtime.tokens import TOKENIZER_FILE, TokenFeaturizer, TokenSettings
+from clinsim.training.device import mixed_precision
 
 _TABLE_FILE = "table.safetensors"
 _SETTINGS_FILE = "tokens.json"
@@ -44,10 +45,10 @@ def write_token_table(checkpoint: Path, folder: Path) -> None:
     encoder, featurizer = load_encoder(checkpoint).eval(), load_featurizer(checkpoint, max_length=128)
     opening, closing = featurizer.tokenizer.encode("").ids
     parts = []
-    for tokens in track(torch.arange(featurizer.tokenizer.get_vocab_size()).split(_BATCH), "token vectors"):
-        ids = torch.stack([torch.full_like(tokens, opening), tokens, torch.full_like(tokens, closing)], dim=1)
-        with torch.inference_mode():
-            parts.append(encoder(input_ids=ids)[0].mean(dim=1))
+    with torch.inference_mode(), mixed_precision(encoder):
+        for tokens in track(torch.arange(featurizer.tokenizer.get_vocab_size()).split(_BATCH), "token vectors"):
+            ids = torch.stack([torch.full_like(tokens, opening), tokens, torch.full_like(tokens, closing)], dim=1)
+            parts.append(encoder(input_ids=ids)[0].float().mean(dim=1))
     vectors = torch.cat(parts)
     mean = vectors.mean(dim=0)
     centred = vectors - mean

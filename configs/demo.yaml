@@ -9,9 +9,9 @@ controls: false
 settings:
   towers: {schedule: {epochs: 1, min_steps: 0}}
   bilstm: {teaching: {imitation: {epochs: 2}, scores: {epochs: 2}}}
-  tinybert: {teaching: {scores: {min_steps: 0}}}
-  transfer: {edits_per_sentence: 1, pairs_per_gold: 1}
+  tinybert: {layers: 2, teaching: {scores: {min_steps: 0}}}
+  transfer: {edits_per_sentence: 1, pairs_per_gold: 0.5}
   probes: {most: 8}
-  clinical: {written_triples: 300, rule_made_triples: 100, gold_pairs: 300}
-  timing: {round_seconds: 0.15, fewest_pairs: 16}
+  clinical: {written_triples: 300, rule_made_triples: 50, gold_pairs: 200}
+  timing: {round_seconds: 0.1, fewest_pairs: 12}
 out: runs/demo

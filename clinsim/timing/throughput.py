@@ -20,6 +20,7 @@ ScoreCall = Callable[[Sequence[Pair]], object]
 
 SLICE_SECONDS = 0.03  # a turn: long enough for the clock, and short enough that a round sees one state of the machine
 _FEWEST_ROUNDS = 3
+_GROUP_PERIOD_SECONDS = 1.5
 _RESAMPLES = 200
 
 
@@ -93,6 +94,11 @@ def take_turn(workload: Workload, passes: int = 1) -> tuple[float, float]:
     return max(workload.cpu_clock() - cpu, 1e-9) / passes, (time.perf_counter() - wall) / passes
 
 
+def period_of(period_seconds: float, grouped: bool) -> float:
+    """A student and its control are read against each other, and one round's ratio can be off by a tenth."""
+    return max(period_seconds, min(4 * period_seconds, _GROUP_PERIOD_SECONDS)) if grouped else period_seconds
+
+
 def interleave(
     workloads: Mapping[str, Workload], periods: int, period_seconds: float, by_wall: bool = False
 ) -> dict[str, Throughput]:
@@ -105,7 +111,8 @@ def interleave(
     first = np.array([take_turn(workloads[name])[0] for name in track(names, "warming up")])
     slice_seconds = min(SLICE_SECONDS, period_seconds)
     passes = np.maximum(slice_seconds / first, 1).round().astype(int)
-    wanted = np.maximum(period_seconds / (passes * first), math.ceil(_FEWEST_ROUNDS / periods))
+    seconds = np.array([period_of(period_seconds, groups.count(own) > 1) for own in groups])
+    wanted = np.maximum(seconds / (passes * first), math.ceil(_FEWEST_ROUNDS / periods))
     # A group shares its rounds, so that what disturbs one of them disturbs the others.
     turns = [round(np.median(wanted[[group == own for group in groups]])) for own in groups]
     in_period = max(turns)

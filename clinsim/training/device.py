@@ -32,4 +32,4 @@ def mixed_precision(network: nn.Module) -> AbstractContextManager[object]:
     else:
         large = sum(weights.numel() for weights in network.parameters()) >= _FEWEST_MIXED_WEIGHTS
         able = device == "cpu" and large and cpu_has_bfloat16()
-    return torch.autocast(device, torch.bfloat16, enabled=able and bool(network.mixed_precision))
+    return torch.autocast(device, torch.bfloat16, enabled=able and getattr(network, "mixed_precision", True))

@@ -34,6 +34,9 @@ _SMALL = {
     "cnn": {"filters": 8, "character_width": 2, "dense": [4]},
     "biosentvec": {"dense": [4]},
     "forest": {"trees": 3},
+    # Fixed, since another CPU's rounding could tip a choice made on so few pairs.
+    "int8": {"max_drop": 1},
+    "clinical": TINY_SETTINGS["clinical"] | {"strictness": 0.5},
 }
 
 

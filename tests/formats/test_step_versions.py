@@ -93,5 +93,5 @@ def test_the_logic_of_timing_is_that_of_its_version():
     largest_within(lambda count: tried.append(count) or 20 + 0.004 * count**2, 300, guess=100)
     seconds = np.array([[3, 4, 9, 3, 5, 3], [6, 9, 15, 7, np.nan, 6]]) / 100
     rates = [round(one.rate, 2) for one in throughputs(seconds, [8, 8], np.ones(2), 2)]
-    assert (Timing.version, FitShape.version, rates) == (2, 2, [216.32, 107.88])
+    assert (Timing.version, FitShape.version, rates) == (3, 2, [216.32, 107.88])
     assert (tried[:4], tried[-1], len(tried)) == ([100, 487, 147, 403], 266, 24)

@@ -1,5 +1,6 @@
 """The steps that time every point which the earlier steps managed to make."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from clinsim.rungs import RUNGS
 from clinsim.store import Store
 from clinsim.timing.machine import describe_machine, host_key
 from clinsim.timing.settings import TimingSettings
+from clinsim.timing.throughput import period_of
 from distill.config import StudyConfig, settings_of
 from distill.study.measuring.timing_process import Speeds, TimedPoint, TimingJob, time_points
 from distill.study.planning.plan import Plan
@@ -71,7 +73,7 @@ class Timing(Step):
     """
 
     kind = "timing"
-    version = 2
+    version = 3
     alone = True
 
     points: tuple[tuple[str, str, Variant, ModelStep], ...]  # id, twins, variant and model
@@ -123,11 +125,13 @@ class Timing(Step):
         settings, bundles = self.settings, sum(model.is_bundle for *_, model in self.points)
         searched = bundles if settings.every_bundle else 1.5
         total = 8 + (_SEARCH_BUDGETS * searched + _TRIAL_BUDGETS * bundles) * self.budget_ms / 1000
-        for _, _, variant, model in self.points:
+        groups = Counter((twins, variant) for _, twins, variant, _ in self.points)
+        for _, twins, variant, model in self.points:
+            period = period_of(settings.round_seconds, groups[twins, variant] > 1)
             turn = model.relative_cost * settings.fewest_pairs * model.training.pair_flops(pace) / pace.cpu
             if RUNGS[variant].padded and (published := model.training.row.published):
                 turn *= published[1] / settings.fewest_pairs * (published[0] or pace.pair_tokens) / pace.pair_tokens
-            total += settings.rounds * max(settings.round_seconds, turn) + (1 if model.is_bundle else 6) * turn
+            total += settings.rounds * max(period, turn) + (1 if model.is_bundle else 6) * turn
         return total
 
 
