@@ -25,8 +25,8 @@ def main() -> None:
     given = parser.parse_args()
     alone = {"student": given.student, "baseline": (), "peer": (), "named_students": {}, "seeds": 1, "model_seeds": {}}
     print("| Further pairs | Dev |\n|--:|--:|")
-    for count in given.pairs or (0, 8000, 32_000):
-        config = StudyConfig.from_file(given.config, **alone, teacher_pairs=count, controls=False)
+    for count in given.pairs or (4000, 20_000):
+        config = StudyConfig.from_file(given.config, **alone, teacher_pairs=count, controls=False, clinical=False)
         runner = Runner(config, check_study(config).downloaded())
         runner.store.create()
         runner.run_first()
