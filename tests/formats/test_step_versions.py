@@ -16,7 +16,11 @@ import onnx
 import pytest
 
 import clinsim
+from clinsim.clinical.head import ConflictHead, describe
+from clinsim.clinical.lexicon import built_in_lexicon
+from clinsim.clinical.reading import Reading
 from clinsim.data import sample_pairs
+from clinsim.runtime.clinical import CONFLICT_HEAD_FILE
 from clinsim.store import Store
 from clinsim.timing.throughput import throughputs
 from distill import StudyConfig
@@ -53,6 +57,10 @@ def outcome(folder):
         numbers.append(clinsim.load(folder).score_counted(PAIRS).scores)
     elif (folder / "model.json").exists():
         numbers.append(load_trained(folder).pipeline().score(PAIRS).scores)
+    elif (folder / CONFLICT_HEAD_FILE).exists():
+        head = ConflictHead.from_json((folder / CONFLICT_HEAD_FILE).read_text(), 0, 1)
+        readings = [[Reading(text, built_in_lexicon()) for text in pair] for pair in PAIRS]
+        numbers.append(np.append(head.penalties(describe(readings), np.full(len(PAIRS), 0.7)), 1))
     else:
         facts += [json.loads(path.read_bytes()) for path in sorted(folder.glob("*.json"))]
         numbers += [np.load(path) for path in sorted(folder.glob("*.npy"))]
@@ -69,8 +77,10 @@ def changed(steps, scratch):
         context.out.mkdir(), context.work.mkdir()
         step.run(context)
         (facts, numbers), (old_facts, old_numbers) = outcome(context.out), outcome(context.folder(step))
+        # Hundreds of full-batch steps carry another CPU's rounding as far as 0.05 in a conflict head's penalties.
+        slack = 0.1 if step.kind == "conflict-head" else 0.005
         pairs = zip(numbers, old_numbers, strict=True)
-        if facts != old_facts or any(new.shape != old.shape or np.abs(new - old).mean() > 0.005 for new, old in pairs):
+        if facts != old_facts or any(new.shape != old.shape or np.abs(new - old).mean() > slack for new, old in pairs):
             found.append(step.title)
     return found
 
