@@ -114,7 +114,7 @@ def _weighted(gold: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> np.ndar
     return np.divide(covariance(left, right), spread, out=np.zeros(spread.shape), where=varied).clip(-1, 1)
 
 
-def interval_of(draws: ArrayLike) -> Interval:
+def interval_of(draws: np.ndarray) -> Interval:
     low, high = np.percentile(draws, [2.5, 97.5])
     return float(low), float(high)
 

@@ -66,7 +66,7 @@ def _of_pairs(results: Results, before: Point, after: Point) -> Iterator[Fact]:
     times = speeds[1] / speeds[0] if speeds[0] else 1
     yield Fact(
         f"Pairs scored in {budget} on one core",
-        *map(fmt.amount, speeds),
+        *(fmt.amount(speeds[0]), fmt.amount(speeds[1])),
         *(fmt.ratio(times), _sign(round(times - 1, 2)), f"{fmt.ratio(times)} the speed"),
     )
     counts = [

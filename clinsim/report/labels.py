@@ -88,4 +88,5 @@ def _candidates(one: Wanted, line: float) -> tuple[np.ndarray, np.ndarray, np.nd
 
 def _overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """[boxes, others]"""
-    return ((boxes[:, None, :2] < others[None, :, 2:]) & (others[None, :, :2] < boxes[:, None, 2:])).all(axis=2)
+    meet = (boxes[:, None, :2] < others[None, :, 2:]) & (others[None, :, :2] < boxes[:, None, 2:])
+    return meet[..., 0] & meet[..., 1]
