@@ -64,10 +64,9 @@ def _of_pairs(results: Results, before: Point, after: Point) -> Iterator[Fact]:
         yield _quality("Spearman with it within a query", "Spearman within a query", *ranked)
     speeds = before.pairs_in_budget, after.pairs_in_budget
     times = speeds[1] / speeds[0] if speeds[0] else 1
+    name, gain = f"Pairs scored in {budget} on one core", fmt.ratio(times)
     yield Fact(
-        f"Pairs scored in {budget} on one core",
-        *(fmt.amount(speeds[0]), fmt.amount(speeds[1])),
-        *(fmt.ratio(times), _sign(round(times - 1, 2)), f"{fmt.ratio(times)} the speed"),
+        name, fmt.amount(speeds[0]), fmt.amount(speeds[1]), gain, _sign(round(times - 1, 2)), f"{gain} the speed"
     )
     counts = [
         "not timed" if one.rerank_in_budget is None else fmt.count(one.rerank_in_budget) for one in (before, after)
