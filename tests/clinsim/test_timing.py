@@ -75,11 +75,14 @@ class Clock:
 def test_every_round_visits_every_model_in_a_new_order_with_twins_side_by_side():
     clock, groups = Clock(), {"a": "twins", "b": "twins", "c": None, "d": None}
     workloads = {n: Workload(partial(clock.work, n, 0.03), [("", "")] * 3, clock, group) for n, group in groups.items()}
-    measured = interleave(workloads, 2, 0.3)
+    measured = interleave(workloads, 2, 1.5)
     rounds = ["".join(clock.turns[at : at + 4]) for at in range(4, len(clock.turns), 4)]
-    assert len(rounds) == 20 and len(set(rounds)) > 4
+    assert len(rounds) == 100 and len(set(rounds)) > 4
     assert all(sorted(one) == list("abcd") and ("ab" in one or "ba" in one) for one in rounds)
     assert measured["a"].rates == pytest.approx([100, 100]) and measured["a"].in_budget(300) == pytest.approx(30)
+    clock.turns.clear()
+    interleave(workloads, 2, 0.3)  # where periods are short, twins get more turns
+    assert [clock.turns.count(name) for name in "abcd"] == [81, 81, 21, 21]
 
 
 def test_a_slow_model_takes_fewer_turns_and_waiting_is_not_counted():
