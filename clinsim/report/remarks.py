@@ -16,7 +16,7 @@ _TERMS = [
     "A probe is a sentence, a paraphrase of it, and a version whose clinical meaning differs, as by a negation or a "
     "dose. A model is right if it scores the paraphrase higher. Guessing gets 50%.",
     "A conflict head lowers a student's score where rules find that two texts disagree.",
-    "A stand-in is a public checkpoint used where the real one could not be had. It has its speed, not its accuracy.",
+    "A stand-in is a public checkpoint used where the real one could not be had. It has its speed, not its quality.",
     "Dev data chooses among models. Test data chooses nothing, and gives the figures to quote.",
 ]
 

@@ -131,6 +131,7 @@ def test_bench_gives_three_figures_for_two_towers(distill, bundle):
 
 def test_bench_has_no_indexed_figure_for_a_cross_encoder(distill, bundles):
     lines = distill(f"distill bench {bundles['clinicalbert-int8']} --budget-ms 5").stdout.splitlines()
+    lines = [line for line in lines if not line.startswith("warning")]  # of a shared core
     assert [line.split()[0] for line in lines[-2:]] == ["pairs_in_budget", "rerank_in_budget"]
     assert lines[-3].endswith("5 ms on 1 core")
 

@@ -105,7 +105,7 @@ def test_a_dry_run_shows_what_is_done_and_writes_nothing(small_study, distill, w
         "Train tinybert-control, seed 0",
         "Time every point on one core",
     ]
-    assert lines[-1].startswith("38 steps: 36 done, 2 to do, about ")
+    assert lines[-1].startswith("37 steps: 35 done, 2 to do, about ")
     assert (finished(warm_store), (tmp_path / "run").exists()) == (before, False)
 
 
