@@ -9,7 +9,7 @@ from clinsim.store import Store
 from distill.config import StudyConfig, teachers_of
 from distill.study.planning.destination import check_out, out_folder
 from distill.study.planning.inputs import Inputs, gather_inputs
-from distill.study.planning.starts import collecting
+from distill.study.planning.starts import collecting, stand_in_labels
 from distill.study.running.ray_start import require_ray
 
 
@@ -41,7 +41,7 @@ def check_study(config: StudyConfig, command: Sequence[str] | None = None) -> In
         notice("These pairs are model-written and model-labelled: they show the method, not real accuracy.")
     for warning in (*data.warnings, *inputs.side_tests.warnings):
         notice(f"Warning: {warning}")
-    for label in dict.fromkeys(start.label for start in inputs.starts.values() if start.stand_in):
+    for label in stand_in_labels(config, inputs.starts):
         notice(f"Stand-in: {label}")
     for name in teachers_of(config):
         if name not in config.trained_teacher and inputs.starts[name].checkpoint.has_trained_head:

@@ -14,7 +14,7 @@ from baselines.checkpoints.imported import check_before_download
 from baselines.checkpoints.vector_files import own_vectors, published_vectors
 from clinsim.errors import ClinsimError
 from clinsim.runtime.manifest import MANIFEST_FILE
-from distill.config import NamedStudent, StudyConfig, baselines_of, peers_of, students_of, teachers_of
+from distill.config import NamedStudent, StudyConfig, baselines_of, peers_of, settings_of, students_of, teachers_of
 from distill.families import STUDENTS
 from distill.peers.catalog import PEERS
 from distill.presets import TEACHERS
@@ -55,6 +55,14 @@ def form_of(student: NamedStudent, starts: Mapping[str, Start]) -> tuple[Family,
     teacher = student.teacher[0]
     family = STUDENTS[student.student].form(teacher in starts and not is_cross_encoder(teacher, starts))
     return family, f"{family.starts_from} under {teacher}" if family.fallback else family.starts_from
+
+
+def stand_in_labels(config: StudyConfig, starts: Mapping[str, Start]) -> list[str]:
+    """Each once. A student's names the layers that its settings keep."""
+    students = [(one, form_of(one, starts)[1]) for one in students_of(config).values()]
+    labels = [(key, start.label) for key, start in starts.items() if key not in {key for _, key in students}]
+    labels += [(key, settings_of(config, one.student, one.settings).label(starts[key].label)) for one, key in students]
+    return list(dict.fromkeys(label for key, label in labels if starts[key].stand_in))
 
 
 def find_starts(config: StudyConfig, command: Sequence[str] | None, faults: list[str]) -> dict[str, Start]:

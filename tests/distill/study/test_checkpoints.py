@@ -66,7 +66,7 @@ def test_an_unreachable_checkpoint_stops_the_run_with_commands_that_work(on_hub,
 
 
 def test_stand_ins_replace_only_what_is_missing_and_twins_are_shown_once(
-    public, checkpoints, tiny, tmp_path, monkeypatch
+    public, checkpoints, tiny, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     for hub_id, folder in (public | {CHECKPOINTS["bluebert"].hub_id: checkpoints["bluebert"]}).items():
@@ -86,6 +86,7 @@ def test_stand_ins_replace_only_what_is_missing_and_twins_are_shown_once(
         ("tinybert-control", "2 layers of all-MiniLM-L6-v2 (stand-in for TinyBERT), control", "control", 2),
     ]
     assert "BioBERT has the same stand-in" in plan.notes[0]
+    assert "Stand-in: 2 layers of all-MiniLM-L6-v2 (stand-in for TinyBERT)\n" in capsys.readouterr().err
 
 
 def test_a_folder_teaches_as_what_it_is(checkpoints, tiny, tmp_path):
