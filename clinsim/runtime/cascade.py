@@ -50,6 +50,7 @@ class Cascade(Scorer):
         """One that has no folder yet, for a study to time."""
         cascade = cls.__new__(cls)
         cascade._fast, cascade._slow, cascade._split = fast, slow, split
+        cascade._label = f"{fast.label}, then {slow.label}"
         return cascade
 
     @property

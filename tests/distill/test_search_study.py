@@ -24,6 +24,7 @@ from distill.study.entry import check_study
 from distill.study.measuring.search import choose_reranker, plan_routes
 from distill.study.measuring.two_runs import compare_runs
 from distill.study.running.runner import Runner
+from distill.study.steps import depths
 from distill.study.steps.depths import MeasurePace
 from distill.study.steps.mining import QueryPairs
 from distill.tasks.search_queries import split_queries
@@ -47,13 +48,22 @@ def values(once, tiny):
     return tiny | given | {"candidates": 20, "settings": tiny["settings"] | settings}
 
 
+def set_clock(scorer, requests, depth, trials):
+    """The teacher takes 5 ms for a candidate, which is half of what its pace led the study to expect."""
+    query, candidates = max(requests, key=lambda request: len(request[1]))
+    *fast, last = scorer.rerank(query, candidates[:depth]).depths
+    took = 0.01 * sum(fast) + last * (0.01 if "matcher" in scorer.label and not fast else 5)
+    return took, took
+
+
 @pytest.fixture(scope="module")
 def study(once, values):
     def run(root):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("CLINSIM_STORE", str(root / "store"))
             # A tiny teacher could afford every candidate, and would leave nothing for a cascade to do.
-            patch.setattr(MeasurePace, "_pace", lambda _, scorer: 0.01 if "matcher" in scorer.label else 7)
+            patch.setattr(MeasurePace, "_pace", lambda _, scorer: 0.01 if "matcher" in scorer.label else 10)
+            patch.setattr(depths, "_p95_ms", set_clock)
             assert not run_study(StudyConfig(**values, out=root / "run")).failures
 
     return once("search", run)
@@ -77,7 +87,7 @@ def test_each_bundle_ranks_as_its_point_says(study, values):
         assert point.test.ndcg10 == pytest.approx(np.mean(each), abs=0.005) == point.by_depth[-1].test
         gain = point.from_first_stage["test"]
         assert gain.ndcg10 == pytest.approx(point.test.ndcg10 - results.first_stage.test.ndcg10)
-    assert results.point(TEACHER).depths[0] <= 4 and len(results.point("matcher-cascade").depths) == 2
+    assert [point.depths for point in results.points] == [[4], [20], [20, 4]]
 
 
 def test_a_choice_by_agreement_is_marked_and_the_report_is_rebuilt_alike(study, tmp_path):
@@ -129,9 +139,9 @@ def test_only_a_clear_gain_on_dev_is_deployed(study, capsys):
 
 def test_the_budget_is_split_in_as_many_ways_as_differ():
     alone, (cascade,) = plan_routes([10, 0.1], ["teacher", "student"], 300, 100)
-    assert [route.depths for route in alone] == [(36,), (100,)] and cascade.models == (1, 0)
+    assert [route.depths for route in alone] == [(30,), (100,)] and cascade.models == (1, 0)
     deep = plan_routes([10, 0.25], ["teacher", "student"], 300, 1000)[1]
-    assert [(route.share, route.depths) for route in deep] == [(0.5, (600, 18)), (0.25, (300, 27)), (0.75, (900, 9))]
+    assert [(route.share, route.depths) for route in deep] == [(0.5, (600, 15)), (0.25, (300, 22)), (0.75, (900, 7))]
     assert plan_routes([1, 0.1], ["teacher", "student"], 300, 100)[1] == []
 
 

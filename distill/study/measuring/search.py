@@ -26,7 +26,6 @@ from distill.study.steps.training import ModelStep
 from distill.tasks.search_queries import SPLITS, Query
 
 _SHARES = (0.5, 0.25, 0.75)  # of the budget, for a cascade's fast model; the first wins a tie
-_MARGIN = 1.2  # candidates are scored this much past the expected depth, which the clock then lowers
 _CURVE = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 200, 300, 500)
 _REPORTED = ("ndcg10", "mrr", "recall10")
 
@@ -95,9 +94,11 @@ def measure_search(
     ]
     judge = _Judge(scores, numbers, grades)
 
-    fitting = FitDepths(pace, (*alone, *cascades), title="Fit each model's depth to the budget")
+    fitting = FitDepths(pace, (*alone, *cascades), config.candidates, title="Fit each model's depth to the budget")
     bench.run([fitting])
     timed = fitting.timed(bench.store)
+    # The depths above came from CPU time, so a rerun keeps their scores. The clock may have allowed a few more.
+    scores.fill([(one.models, one.depths, every) for one in timed.routes], bench.run, bench.store)
     best: dict[tuple[int, ...], Route] = {}  # the split of each cascade is chosen on dev
     for route in timed.routes:
         if len(route.models) == 1 or route.depths[-1] > 1:
@@ -141,11 +142,11 @@ def plan_routes(
         return max(1, min(candidates, int(milliseconds / paces[model])))
 
     models = range(len(paces))
-    alone = [Route(models=(model,), depths=(affordable(model, _MARGIN * budget_ms),)) for model in models]
+    alone = [Route(models=(model,), depths=(affordable(model, budget_ms),)) for model in models]
     cascades: dict[tuple[tuple[int, int], int], Route] = {}
     for fast, slow, share in ((f, s, share) for f in models for s in models for share in _SHARES):
         reach = affordable(fast, share * budget_ms)
-        depth = affordable(slow, _MARGIN * (budget_ms - reach * paces[fast]))
+        depth = affordable(slow, budget_ms - reach * paces[fast])
         if roles[fast] == "student" and alone[slow].depths[0] < reach and depth > 1:
             cascades.setdefault(((fast, slow), reach), Route(models=(fast, slow), depths=(reach, depth), share=share))
     return alone, list(cascades.values())

@@ -15,7 +15,7 @@ from clinsim.runtime import Scorer, load
 from clinsim.runtime.cascade import Cascade
 from clinsim.runtime.cascade_manifest import Split
 from clinsim.store import Store
-from clinsim.timing.capacity import Trials
+from clinsim.timing.capacity import Trials, search_largest
 from distill.study.steps.step import Context, Step
 from distill.study.steps.training import ModelStep
 
@@ -78,13 +78,15 @@ class Timed(Record):
 
 @dataclass(frozen=True, eq=False)
 class FitDepths(Step):
-    """Runs each route against the clock, and lowers its last depth until its 95th percentile is within the budget."""
+    """Runs each route against the clock, for the greatest last depth whose 95th percentile is within the budget."""
 
     kind = "fit-depths"
+    version = 2
     alone = True
 
     pace: MeasurePace
     routes: tuple[Route, ...]
+    candidates: int
 
     def run(self, context: Context) -> None:
         scorers = [load(context.folder(model)) for model in self.pace.models]
@@ -93,19 +95,23 @@ class FitDepths(Step):
         (context.out / _FILE).write_text(Timed(routes=routes, core_shared=wall.core_shared).model_dump_json())
 
     def _fitted(self, route: Route, scorers: Sequence[Scorer], wall: Trials) -> Route:
-        usable, (*before, depth) = _USABLE_SHARE * self.pace.budget_ms, route.depths
+        *before, depth = route.depths
         first, last = scorers[route.models[0]], scorers[route.models[-1]]
+        search = search_largest(_USABLE_SHARE * self.pace.budget_ms, depth, most=(*before, self.candidates)[0])
+        depth, took = next(search), dict[int, float]()
         while True:
             scorer = (
                 Cascade.of(first, last, Split(share=route.share, depth=depth, candidate_ms=1)) if route.share else last
             )
-            cpu, took = _p95_ms(scorer, self.pace.requests, (*before, depth)[0], wall)
+            cpu, clocked = _p95_ms(scorer, self.pace.requests, (*before, depth)[0], wall)
             # Time that another process took is no fault of the model's. The report says that the core was shared.
-            took = cpu if wall.core_shared else took
-            if took <= usable or depth == 1:
-                notice(f"  {' then '.join(map(str, (*before, depth)))} candidates: {took:.0f} ms")
-                return route.model_copy(update={"depths": (*before, depth), "p95_ms": took})
-            depth = max(1, min(depth - 1, int(depth * usable / took)))
+            took[depth] = cpu if wall.core_shared else clocked
+            try:
+                depth = search.send(took[depth])
+            except StopIteration as end:
+                depths = (*before, max(1, end.value))
+                notice(f"  {' then '.join(map(str, depths))} candidates: {took[depths[-1]]:.0f} ms")
+                return route.model_copy(update={"depths": depths, "p95_ms": took[depths[-1]]})
 
     def stands(self, folder: Path) -> bool:
         return not Timed.model_validate_json((folder / _FILE).read_bytes()).core_shared
