@@ -102,10 +102,10 @@ def cautions(results: Results) -> list[str]:
         else counted(results.data.rows["dev"], "pair")
     )
 
-    def against(other: Point, margin: Margin | None) -> str:
+    def against(other: Point, margin: Margin | None, whose: str = "its") -> str:
         own, theirs = (score(getattr(point.bundle_dev, results.criterion)) for point in (chosen, other))
         gap = f" ({difference(margin.difference)}; 95% interval {difference_range(margin.interval)})" if margin else ""
-        return f"its dev {title} is {own} against {theirs}{gap}"
+        return f"{whose} dev {title} is {own} against {theirs}{gap}"
 
     right = chosen.dev_probes_right
     if verdict and verdict.from_passed_over and (passed := find(results, verdict.from_passed_over.against)):
@@ -133,7 +133,8 @@ def cautions(results: Results) -> list[str]:
         if verdict.undecided:
             opening = f"Dev, at {dev}, is too small to choose between it and"
         if verdict.undecided or rival.id != best.id:
-            lines.append(f"{opening} {one_line(rival.id)}: {against(rival, verdict.from_rival)}.")
+            figures = against(rival, verdict.from_rival, whose="the recommended bundle's")
+            lines.append(f"{opening} {one_line(rival.id)}: {figures}.")
     return lines
 
 

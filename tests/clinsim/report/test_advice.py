@@ -68,5 +68,5 @@ def test_a_shared_core_a_winning_control_and_a_small_dev_stand_beside_the_verdic
     results = studies.study(studies.typical().points, winner, verdict=verdict, core_shared=True)
     shared, control, small = cautions(results)
     assert shared.startswith("The core was shared") and control.startswith("Distillation bought nothing")
-    assert "at 400 pairs, is too small to choose between it and bilstm-int8" in small
+    assert "at 400 pairs, is too small to choose between it and bilstm-int8: the recommended bundle's dev" in small
     assert "+0.0010; 95% interval -0.0200 to +0.0220" in small
