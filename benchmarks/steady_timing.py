@@ -2,7 +2,7 @@
 
     python benchmarks/steady_timing.py BUNDLE [--data NAME] [--copies 6] [--loops 2] [--trials 3]
 
-Every copy is loaded and timed apart, so any gap between them is the method's error.
+Every copy is loaded and timed apart, as a study times a student and its control. Any gap is the method's error.
 """
 
 import argparse
@@ -32,7 +32,8 @@ def main() -> None:
         copies = [clinsim.load(given.bundle).score_counted for _ in range(given.copies)]
         pairs = size_workload(copies[0], load_dataset(given.data).test.texts, fewest=32).pairs
         for _ in range(given.trials):
-            timed = interleave({str(n): Workload(score, pairs) for n, score in enumerate(copies)}, 3, 0.5).values()
+            twins = {str(n): Workload(score, pairs, group="copies") for n, score in enumerate(copies)}
+            timed = interleave(twins, 3, 0.5).values()
             rates, share = [one.rate for one in timed], min(one.cpu_share for one in timed)
             print(f"fastest over slowest: {max(rates) / min(rates) - 1:.1%}, with {share:.0%} of the core")
 
