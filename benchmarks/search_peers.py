@@ -4,8 +4,8 @@
 
 The peers are that teacher in sentence-transformers' CrossEncoder, at the depth and batch size that serve it best, and
 model2vec fused with BM25, at the weight that is best on dev. It also times the study's student on 1,000 real hits.
-Run it on an idle machine, with sentence-transformers and model2vec[distill] installed. The collection needs dev and
-test judgments.
+The collection needs dev and test judgments. Run it on an idle machine, in the `dev` install. model2vec's own `distill`
+extra caps transformers below constraints.txt, so use `pip install --no-deps model2vec==0.9.0 skeletoken==0.4.1`.
 """
 
 import argparse
