@@ -12,9 +12,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from clinsim.report import formatting as fmt
-from clinsim.report.ladders import ladders
+from clinsim.report.clinical_tables import conflict_heads
+from clinsim.report.ladders import find, ladders
 from clinsim.report.search_advice import reach
-from clinsim.results import Results, read_results
+from clinsim.results import Change, Point, Results, read_results
 
 ROOT = Path(__file__).parents[1]
 
@@ -46,8 +47,44 @@ def baselines(results: Results) -> Rows:
         yield first.label, str(len(first.seeds)), fmt.score(first.test.pearson), *speeds
 
 
+def students(results: Results) -> Rows:
+    """Each teacher as it came, and the last rung of every teacher, student and peer."""
+    bert = find(results, "clinicalbert-as-published")
+    start = bert or next(point for point in results.points if point.role == "teacher")
+    against = "BERT" if bert else "the teacher"
+    yield "Point", "Seeds", "Dev", "Test (95% interval)", "Pairs in 300 ms", f"Times {against}'s speed", "Fits", "MB"
+    for point in (start, *_last_rungs(results, "teacher", "student", "clinical", "peer")):
+        yield (
+            f"`{point.id}`" + " (recommended)" * (point.id == results.recommended),
+            *(str(len(point.seeds)), fmt.score(point.dev.pearson)),
+            f"{fmt.score(point.test.pearson)} ({fmt.score_range(point.test_interval)})",
+            *(fmt.amount(point.pairs_in_budget), fmt.amount(point.pairs_in_budget / start.pairs_in_budget)),
+            *({True: "yes", False: "no", None: fmt.MISSING}[point.fits], fmt.amount(point.size_mb)),
+        )
+
+
+def teaching(results: Results) -> Rows:
+    def shown(change: Change | None) -> str:
+        return f"{fmt.difference(change.pearson)} ({fmt.difference_range(change.interval)})" if change else fmt.MISSING
+
+    yield "Student", "Against its teacher", "Against its control", "Against MiniLM's student"
+    for point in _last_rungs(results, "student"):
+        yield f"`{point.id}`", *map(shown, (point.from_teacher, point.from_control, point.from_assistant_control))
+
+
+def heads(results: Results) -> Rows:
+    table = conflict_heads(results)
+    yield "Student", *(column.header.replace("\n", " ") for column in table.columns[1:])  # the first is the rung
+    for *_, row in table.groups:
+        yield f"`{row.point.plain}`", *row.texts[1:]
+
+
+def _last_rungs(results: Results, *roles: str) -> list[Point]:
+    return [ladder[-1] for ladder in ladders(results) if ladder[-1].role in roles]
+
+
 _PAPERS = ("clinicalbert", "biobert", "bluebert", "cnn", "biosentvec", "forest")
-TABLES = {"rankers": rankers, "baselines": baselines}
+TABLES = {table.__name__: table for table in (rankers, baselines, students, teaching, heads)}
 
 
 def refreshed(text: str) -> str:

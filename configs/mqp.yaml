@@ -4,7 +4,7 @@
 # Medical question pairs, labelled by doctors (McCreery et al., 2020). No settings are changed.
 format: 1
 teacher: minilm
-student: [tower, bilstm, static]
+student: [tinybert, tower, bilstm, static]
 baseline: [cnn, biosentvec, forest]
 peer: [sentence-transformers, model2vec]
 data: mqp
