@@ -11,4 +11,5 @@ data: mqp
 also_test: biosses
 stand_in: true
 seeds: 3
+model_seeds: {tinybert: 1, tower: 1, bilstm: 1}
 out: reports/mqp
