@@ -30,9 +30,10 @@ def draw_bands(results: Results, only: Collection[str] | None = None) -> Figure 
     row_height = _INCHES_A_LINE * (max(map(len, labels)) + 0.8)
     figure = Figure((_INCHES_WIDE, _INCHES_ROUND + row_height * len(shown)), layout="constrained")
     FigureCanvasAgg(figure)
-    bands = shown[0][0].bands
-    panels = figure.subplots(1, len(bands), sharex=True, sharey=True)
-    for place, (panel, band) in enumerate(zip(panels, bands, strict=True)):
+    # Labels of yes or no fill only the outer two.
+    bands = {place: band for place, band in enumerate(shown[0][0].bands) if band.count}
+    [panels] = figure.subplots(1, len(bands), sharex=True, sharey=True, squeeze=False)
+    for panel, (place, band) in zip(panels, bands.items(), strict=True):
         span = f"{wording(results).reference.capitalize()} {band.low:g} to {band.high:g}"
         panel.set_title(f"{span}\n{counted(band.count, 'pair')}", size=9.5, color=INK)
         _draw_panel(panel, shown, place)

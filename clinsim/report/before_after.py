@@ -68,12 +68,20 @@ def _of_pairs(results: Results, before: Point, after: Point) -> Iterator[Fact]:
     yield Fact(
         name, fmt.amount(speeds[0]), fmt.amount(speeds[1]), gain, _sign(round(times - 1, 2)), f"{gain} the speed"
     )
-    counts = [
-        "not timed" if one.rerank_in_budget is None else fmt.count(one.rerank_in_budget) for one in (before, after)
-    ]
-    old, new = before.rerank_in_budget, after.rerank_in_budget
+    yield _reranked(results, before, after)
+
+
+def _reranked(results: Results, before: Point, after: Point) -> Fact:
+    """Only bundles rerank, so a teacher is shown by its best one."""
+    bundles = (point for point in results.points if point.series == before.series != after.series)
+    best = max((before, *bundles), key=lambda point: point.rerank_in_budget or 0)
+    old, new = best.rerank_in_budget, after.rerank_in_budget
+    counts = ["not timed" if count is None else fmt.count(count) for count in (old, new)]
     name = f"Candidates reranked for a query ({fmt.count(results.candidates)} needed)"
-    yield Fact(name, counts[0], counts[1], fmt.ratio(new / old) if old and new else "")
+    shown = counts[0] if best is before else f"{counts[0]} in {best.variant}"
+    if not (old and new):
+        return Fact(name, shown, counts[1])
+    return Fact(name, shown, counts[1], fmt.ratio(new / old), _sign(new - old))
 
 
 def _of_search(results: Results, first_stage: FirstStageResult, before: Point, after: Point) -> Iterator[Fact]:

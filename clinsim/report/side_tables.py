@@ -42,8 +42,8 @@ def probe_warning(point: Point | None) -> str | None:
         return probe_summary(point)
     sentence, same, changed = worst.sentences
     return (
-        f'{probe_summary(point)} Against "{sentence}" it gives {worst.changed:.1f} to "{changed}" '
-        f'and {worst.same:.1f} to "{same}"'
+        f'{probe_summary(point)} Against "{sentence}" it gives {worst.changed:.2f} to "{changed}" '
+        f'and {worst.same:.2f} to "{same}"'
     )
 
 

@@ -101,3 +101,8 @@ def test_a_failed_write_leaves_the_earlier_report_whole(tmp_path: Path, monkeypa
     with pytest.raises(OSError, match="No space"):
         write_report(studies.all_failed(), tmp_path)
     assert contents(tmp_path) == {"report.html": b"earlier"}
+
+
+def test_a_band_with_no_pairs_gets_no_panel(written: dict[str, bytes]) -> None:
+    figure = written["bands.svg"].decode()
+    assert "Gold 1 to 2" in figure and "Gold 0 to 1" not in figure

@@ -81,7 +81,7 @@ def test_first_screen_says_what_to_deploy_and_the_page_responds(browser, tmp_pat
         rows = [row.split("\t") for row in page.locator("#before-after tbody tr").all_inner_texts()]
         assert [row[1:] for row in rows] == [
             *(["0.858", "0.844", "-0.014"], ["3.2", "72", "22×"]),
-            *(["not timed", "129", ""], ["432 MB", "19 MB", "23× smaller"]),
+            *(["5 in int8", "129", "26×"], ["432 MB", "19 MB", "23× smaller"]),
         ]
         assert page.inner_text("#given-up") == "Given up: 0.014 of test Pearson (0.858 to 0.844)."
         assert page.inner_text("#command").startswith("distill score bundles/tinybert-int8 ")
