@@ -89,7 +89,8 @@ TABLES = {table.__name__: table for table in (rankers, baselines, students, teac
 
 def refreshed(text: str) -> str:
     def table(found: re.Match[str]) -> str:
-        header, *rows = TABLES[found[1]](read_results(ROOT / "reports" / found[2]))
+        columns = zip(*TABLES[found[1]](read_results(ROOT / "reports" / found[2])), strict=True)
+        header, *rows = zip(*(cells for cells in columns if set(cells[1:]) != {fmt.MISSING}), strict=True)
         rule = ["--:" if re.match(r"[-+]?\d", cell) else "---" for cell in rows[-1]]
         lines = "".join(f"| {' | '.join(cells)} |\n" for cells in (header, rule, *rows))
         return f"<!-- table: {found[1]} of {found[2]} -->\n\n{lines}\n<!-- end -->"
