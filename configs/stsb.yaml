@@ -1,12 +1,10 @@
 # distill run --config configs/stsb.yaml --peer-python peers/bin/python
-# Cost: add --dry-run for this machine's estimate; allow most of a day on two cores.
+# Cost: add --dry-run for this machine's estimate; allow about five CPU hours.
 #
 # The study of Chen et al. (2021) on the STS Benchmark, with stand-ins for whatever cannot be had; our students; and peers.
 format: 1
 trained_teacher: cross-encoder/stsb-roberta-base
 student: [tinybert, tower, bilstm, static]
-named_students:
-  bert-tinybert: {student: tinybert, teacher: clinicalbert}
 # All of them. BioBERT shares a stand-in with ClinicalBERT, and the first names it.
 baseline: [cnn, biosentvec, clinicalbert, bluebert, biobert, forest, ensemble]
 peer: all
@@ -14,8 +12,10 @@ data: stsb
 also_test: biosses
 stand_in: true
 seeds: 10
-model_seeds: {biobert: 1, bluebert: 1, clinicalbert: 1, tinybert: 3, tower: 3, bilstm: 3, static: 3, bert-tinybert: 1}
+model_seeds: {biobert: 1, bluebert: 1, clinicalbert: 1, tinybert: 3, tower: 3, bilstm: 3, static: 3}
 teacher_pairs: 20000
+# Controls would add a third to the cost. configs/mqp.yaml has them.
+controls: false
 settings:
   # Teachers and controls train for less than standard effort, to fit two cores. The BERTs get half the epochs at twice
   # Table 1's rate.
