@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 demo: .venv/installed
 	$(BIN)/distill run --config configs/demo.yaml $(ARGS)
 
 test: .venv/installed
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+
+test-all: .venv/installed
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/installed

@@ -15,15 +15,14 @@ import numpy as np
 from clinsim.evaluation.metrics import pearson
 from clinsim.evaluation.probes import summarize_probes
 from clinsim.progress import notice
-from clinsim.store import Store
-from clinsim.training.device import choose_device
+from clinsim_torch.training.device import choose_device
 from distill import StudyConfig
-from distill.study.entry import check_study
-from distill.study.planning.inputs import Inputs
+from distill.entry import check_study
+from distill.study.planning.inputs import PROBES, Inputs
 from distill.study.planning.plan import plan_study
-from distill.study.planning.series import Series
-from distill.study.planning.side_tests import PROBES
+from distill.study.planning.tree import Series
 from distill.study.steps.step import Step, in_order, run_step
+from distill.study.store import Store
 
 
 def variants(config: StudyConfig, student: str, also_teacher: str | None) -> dict[str, StudyConfig]:
@@ -63,7 +62,8 @@ def planned(
 
 
 def goals(series: Series) -> tuple[Step, Step]:
-    return series.rungs["torch"][0], series.side_scores["torch"][PROBES][0]
+    node = series.variants["torch"]
+    return node.predictions[0], node.side_scores[PROBES][0]
 
 
 def main() -> None:

@@ -13,13 +13,13 @@ import shutil
 import tempfile
 import time
 
-from clinsim.store import Store
 from clinsim.timing.machine import describe_machine, pin
 from distill import StudyConfig
-from distill.study.entry import check_study
+from distill.entry import check_study
 from distill.study.running.runner import Runner
 from distill.study.steps.step import run_step
-from distill.study.steps.tables import MakeTokenTable, MakeWordTable
+from distill.study.steps.transfer import MakeTokenTable, MakeWordTable
+from distill.study.store import Store
 
 
 def copy_word_table(runner: Runner, source: Store) -> None:

@@ -2,100 +2,133 @@
 
     python benchmarks/headline.py [--check]
 
-Each table stands between two comments that name it and its folder in reports/. --check changes nothing, and fails if
+Each table stands between two comments that name it and its folders in reports/. --check changes nothing, and fails if
 one is out of date.
 """
 
 import argparse
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from clinsim.report import formatting as fmt
-from clinsim.report.clinical_tables import conflict_heads
-from clinsim.report.ladders import find, ladders
-from clinsim.report.search_advice import reach
-from clinsim.results import Change, Point, Results, read_results
+from distill.points import CombinedPoint, Point, PrunedPoint, by_series
+from distill.report import formatting as fmt
+from distill.report.search import reach
+from distill.results import Results, read_results
 
 ROOT = Path(__file__).parents[1]
 
 Rows = Iterator[Sequence[str]]  # the header first
 
-_RANKERS = {"teacher": "The teacher alone, in int8", "student": "Its student alone", "cascade": "Student, then teacher"}
+_DOCUMENTS = {"scifact": "Sentences", "scifact-abstracts": "Abstracts"}
 
 
-def rankers(results: Results) -> Rows:
-    first_stage = results.first_stage
-    assert first_stage is not None
-    yield "Ranker", "Candidates reranked", "Time for a query (p95)", "Ranking quality (nDCG@10)", "Gain (95% interval)"
-    yield f"{first_stage.name} alone", fmt.MISSING, fmt.MISSING, fmt.score(first_stage.test.ndcg10), fmt.MISSING
+def sizes(results: Results) -> Rows:
+    """Of `distill compress` on a judged corpus."""
+    original, int8 = results.points[:2]
+    yield (
+        *("Model", f"Time for {results.candidates} candidates", "Speed", "Over int8"),
+        *("Spearman in a query", "Same top ten", "nDCG@10", "MB"),
+    )
     for point in results.points:
-        assert point.from_first_stage is not None
-        gain = point.from_first_stage["test"]
+        assert point.fidelity is not None
+        kept, speed = point.fidelity["test"], point.pairs_in_budget
+        assert kept.quality is not None
         yield (
-            _RANKERS[point.role] + " (recommended)" * (point.id == results.recommended),
-            *(reach(point), f"{point.p95_ms:.0f} ms", fmt.score(point.test.ndcg10)),
-            f"{gain.ndcg10:+.3f} ({fmt.score_range(gain.interval)})",
+            ("The original, in PyTorch" if point is original else _done_to(point)) + _mark(results, point),
+            f"{results.budget_ms * results.candidates / speed:,.0f} ms",
+            *(f"{speed / other.pairs_in_budget:.1f}×" for other in (original, int8)),
+            fmt.score(kept.spearman.value),
+            f"{kept.top_ten.value:.0%}",
+            fmt.score(kept.quality.value),
+            fmt.amount(point.size_mb),
         )
 
 
+def rankers(*studies: Results) -> Rows:
+    """For each search study: its first stage, the teacher with a deadline and without, and the choice."""
+    yield "Documents", "Ranker", "Candidates reranked", "Time for a query (p95)", "nDCG@10", "Gain (95% interval)"
+    for results in studies:
+        stage, full = results.first_stage, results.full_depth
+        assert stage is not None
+        alone = fmt.score(stage.test.ndcg10)
+        yield _DOCUMENTS[results.data.name], f"{stage.name} alone", fmt.MISSING, fmt.MISSING, alone, fmt.MISSING
+        if full and full.p95_ms:
+            figure = ("at most " if full.depth < results.candidates else "") + fmt.score(full.ndcg10)
+            name, time = "The model in int8, with no deadline", f"about {full.p95_ms:,.0f} ms"
+            yield "", name, str(results.candidates), time, figure, fmt.MISSING
+        for point in results.points:
+            if point.role == "teacher" or point.id == results.recommended:
+                assert point.from_first_stage is not None
+                gain = point.from_first_stage["test"]
+                name = "The model in int8" if point.role == "teacher" else _ranker(results, point)
+                yield (
+                    *("", name + _mark(results, point), reach(point), f"{point.p95_ms:.0f} ms"),
+                    *(fmt.score(point.test.ndcg10), f"{gain.ndcg10:+.3f} ({fmt.score_range(gain.interval)})"),
+                )
+
+
+def _done_to(point: Point) -> str:
+    steps = [f"reading the best {point.max_tokens_per_doc} tokens"] if point.max_tokens_per_doc else []
+    steps += [f"pruned to 1/{point.shape.factor:g}"] if isinstance(point, PrunedPoint) else []
+    return ", ".join(["int8", *steps])
+
+
+def _ranker(results: Results, point: Point) -> str:
+    if isinstance(point, CombinedPoint):
+        return f"A student, then {_done_to(results.point(point.members[-1]))}"
+    return "A student" if point.role == "student" else _done_to(point)
+
+
 def baselines(results: Results) -> Rows:
-    """The paper's models, each at its first rung and its last."""
+    """The paper's models, each at its first variant and its last."""
     yield "Model", "Seeds", "Test Pearson", "Pairs in 300 ms, as the paper ran it", "As a bundle"
-    for first, *_, last in (ladder for ladder in ladders(results) if ladder[0].model in _PAPERS):
+    for first, *_, last in (own for own in by_series(results.points).values() if own[0].model in _PAPERS):
         speeds = (fmt.amount(point.pairs_in_budget) for point in (first, last))
         yield first.label, str(len(first.seeds)), fmt.score(first.test.pearson), *speeds
 
 
 def students(results: Results) -> Rows:
-    """Each teacher as it came, and the last rung of every teacher, student and peer."""
-    bert = find(results, "clinicalbert-as-published")
+    """Each teacher as it came, and the last variant of every teacher, student and peer."""
+    bert = results.find("clinicalbert-as-published")
     start = bert or next(point for point in results.points if point.role == "teacher")
     against = "BERT" if bert else "the teacher"
     yield "Point", "Seeds", "Dev", "Test (95% interval)", "Pairs in 300 ms", f"Times {against}'s speed", "Fits", "MB"
-    for point in (start, *_last_rungs(results, "teacher", "student", "clinical", "peer")):
+    for point in (start, *_last_variants(results, "teacher", "student", "clinical", "peer")):
         yield (
-            f"`{point.id}`" + " (recommended)" * (point.id == results.recommended),
-            *(str(len(point.seeds)), fmt.score(point.dev.pearson)),
+            f"`{point.id}`" + _mark(results, point),
+            str(len(point.seeds)),
+            fmt.score(point.dev.pearson),
             f"{fmt.score(point.test.pearson)} ({fmt.score_range(point.test_interval)})",
-            *(fmt.amount(point.pairs_in_budget), fmt.amount(point.pairs_in_budget / start.pairs_in_budget)),
-            *({True: "yes", False: "no", None: fmt.MISSING}[point.fits], fmt.amount(point.size_mb)),
+            fmt.amount(point.pairs_in_budget),
+            fmt.amount(point.pairs_in_budget / start.pairs_in_budget),
+            {True: "yes", False: "no", None: fmt.MISSING}[point.fits],
+            fmt.amount(point.size_mb),
         )
 
 
-def teaching(results: Results) -> Rows:
-    def shown(change: Change | None) -> str:
-        return f"{fmt.difference(change.pearson)} ({fmt.difference_range(change.interval)})" if change else fmt.MISSING
-
-    yield "Student", "Against its teacher", "Against its control", "Against MiniLM's student"
-    for point in _last_rungs(results, "student"):
-        yield f"`{point.id}`", *map(shown, (point.from_teacher, point.from_control, point.from_assistant_control))
+def _mark(results: Results, point: Point) -> str:
+    return " (recommended)" if point.id == results.recommended else ""
 
 
-def heads(results: Results) -> Rows:
-    table = conflict_heads(results)
-    yield "Student", *(column.header.replace("\n", " ") for column in table.columns[1:])  # the first is the rung
-    for *_, row in table.groups:
-        yield f"`{row.point.plain}`", *row.texts[1:]
-
-
-def _last_rungs(results: Results, *roles: str) -> list[Point]:
-    return [ladder[-1] for ladder in ladders(results) if ladder[-1].role in roles]
+def _last_variants(results: Results, *roles: str) -> list[Point]:
+    return [own[-1] for own in by_series(results.points).values() if own[-1].role in roles]
 
 
 _PAPERS = ("clinicalbert", "biobert", "bluebert", "cnn", "biosentvec", "forest")
-TABLES = {table.__name__: table for table in (rankers, baselines, students, teaching, heads)}
+TABLES: dict[str, Callable[..., Rows]] = {table.__name__: table for table in (sizes, rankers, baselines, students)}
 
 
 def refreshed(text: str) -> str:
     def table(found: re.Match[str]) -> str:
-        columns = zip(*TABLES[found[1]](read_results(ROOT / "reports" / found[2])), strict=True)
+        studies = (read_results(ROOT / "reports" / name) for name in found[2].split(" and "))
+        columns = zip(*TABLES[found[1]](*studies), strict=True)
         header, *rows = zip(*(cells for cells in columns if set(cells[1:]) != {fmt.MISSING}), strict=True)
         rule = ["--:" if re.match(r"[-+]?\d", cell) else "---" for cell in rows[-1]]
         lines = "".join(f"| {' | '.join(cells)} |\n" for cells in (header, rule, *rows))
         return f"<!-- table: {found[1]} of {found[2]} -->\n\n{lines}\n<!-- end -->"
 
-    return re.sub(r"<!-- table: (\w+) of (\w+) -->\n.*?<!-- end -->", table, text, flags=re.DOTALL)
+    return re.sub(r"<!-- table: (\w+) of ([\w ]+) -->\n.*?<!-- end -->", table, text, flags=re.DOTALL)
 
 
 def main() -> None:

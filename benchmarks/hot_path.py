@@ -98,11 +98,10 @@ def parts_of(bundle: Path, pairs: Sequence[Pair]) -> tuple[dict[str, Workload], 
 
 
 def bert_workloads(hub_id: str, pairs: Sequence[Pair]) -> dict[str, Workload]:
-    from baselines.checkpoints.hub import locate
-    from baselines.checkpoints.pretrained import load_encoder, load_featurizer
-    from baselines.settings import CrossEncoderSettings
-    from baselines.transformer import CrossEncoder
-    from clinsim.training.model import TorchModel
+    from clinsim_torch.checkpoints.hub import locate
+    from clinsim_torch.checkpoints.pretrained import load_encoder, load_featurizer
+    from clinsim_torch.training.model import TorchModel
+    from clinsim_torch.transformer import CrossEncoder, CrossEncoderSettings
 
     folder, paper = locate(hub_id).downloaded().folder, CrossEncoderSettings()
     network = CrossEncoder.around(load_encoder(folder), paper.dense, paper.dropout)
@@ -141,13 +140,13 @@ def main() -> None:
         tokenizing, network, floor = (
             whole / rates[f"{bundle} {name}"] for name in ("tokenizing", "network", "library")
         )
-        pace = whole * total / len(workloads[f"{bundle} whole"].pairs)
+        speed = whole * total / len(workloads[f"{bundle} whole"].pairs)
         against = f", {whole / rates['bert']:,.0f} times BERT's" if given.bert else ""
         print(f"{bundle.name}: {0.3 * whole:,.0f} pairs in 300 ms{against}")
         print(f"  tokenizing {tokenizing:.0%}, network {network:.0%}, the rest {1 - tokenizing - network:.0%}")
         print("  in the network: " + ", ".join(f"{op} {us / spent.total():.0%}" for op, us in spent.most_common(5)))
-        print("  " + ", ".join(f"{pace / peak:.0%} of the {kind} peak" for kind, peak in peaks.items()))
-        print(f"  {floor:.0%} of the pace of the tokenizers library alone")
+        print("  " + ", ".join(f"{speed / peak:.0%} of the {kind} peak" for kind, peak in peaks.items()))
+        print(f"  {floor:.0%} of the speed of the tokenizers library alone")
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
     python benchmarks/search_peers.py RUN_DIR --search DIR --teacher cross-encoder/ms-marco-MiniLM-L6-v2
 
-The peers are that teacher in sentence-transformers' CrossEncoder, at the depth and batch size that serve it best, and
-model2vec fused with BM25, at the weight that is best on dev. It also times the study's student on 1,000 real hits.
+The peer is that teacher in sentence-transformers' CrossEncoder, at the depth and batch size that serve it best: as it
+comes, and with max_length=128. `--model2vec` adds model2vec fused with BM25, at the weight that is best on dev.
 The collection needs dev and test judgments. Run it on an idle machine, in the `dev` install. model2vec's own `distill`
 extra caps transformers below constraints.txt, so use `pip install --no-deps model2vec==0.9.0 skeletoken==0.4.1`.
 """
@@ -16,19 +16,19 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from model2vec.distill import distill
 from sentence_transformers import CrossEncoder
 
 import clinsim
 from clinsim.evaluation.metrics import mean_interval
 from clinsim.evaluation.ranking import ndcg10, reranked
-from clinsim.results import read_results
-from clinsim.search.first_stage import Bm25
+from clinsim.search.collection import Bm25
 from clinsim.search.loading import load_collection
+from distill.results import read_results
 from distill.study.steps.depths import timed_requests
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-BATCHES = (4, 8, 32)
+BATCHES = (1, 4, 16)
+TRIAL_DEPTH = 6
 WEIGHTS = np.linspace(0, 1, 11)
 
 Ranker = Callable[[str, Sequence[int]], Sequence[int]]  # from a query and its hits to places among them, best first
@@ -54,12 +54,14 @@ class Bench:
     def texts(self, hits: Sequence[int]) -> list[str]:
         return [self.corpus.texts[place] for place in hits]
 
-    def ours(self, bundle: Path, budget_ms: float | None = None) -> Ranker:
+    def ours(self, bundle: Path, budget_ms: float, depth: int | None) -> Ranker:
         model = clinsim.load(bundle)
-        return lambda query, hits: [hit.index for hit in model.rerank(query, self.texts(hits), budget_ms=budget_ms)]
+        return lambda query, hits: [
+            hit.index for hit in model.rerank(query, self.texts(hits), None, budget_ms, depth=depth)
+        ]
 
-    def cross_encoder(self, name: str, budget_ms: float) -> tuple[Ranker, int]:
-        model = CrossEncoder(name, device="cpu")
+    def cross_encoder(self, name: str, budget_ms: float, max_length: int | None) -> tuple[Ranker, int]:
+        model = CrossEncoder(name, device="cpu", max_length=max_length)
         queries = [self.corpus.queries[one] for one in self.corpus.held_out["dev"]]
         timed = timed_requests(tuple((query, tuple(self.texts(self.bm25.search(query, 100)))) for query in queries))
 
@@ -74,13 +76,15 @@ class Bench:
                 times.append((time.perf_counter() - started) * 1000)
             return float(np.percentile(times, 95))
 
-        took, batch = min((p95_ms(batch, 12), batch) for batch in BATCHES)
-        depth = int(1.1 * 12 * budget_ms / took)
+        took, batch = min((p95_ms(batch, TRIAL_DEPTH), batch) for batch in BATCHES)
+        depth = max(1, int(1.1 * TRIAL_DEPTH * budget_ms / took))
         while depth > 1 and p95_ms(batch, depth) > budget_ms:
             depth -= 1
         return lambda query, hits: order(batch, query, self.texts(hits)), depth
 
     def fused(self, depth: int) -> tuple[Ranker, float]:
+        from model2vec.distill import distill
+
         model = distill(ENCODER)
 
         def order(weight: float, query: str, hits: Sequence[int]) -> list[int]:
@@ -100,22 +104,29 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("--search", required=True)
     parser.add_argument("--teacher", required=True)
+    parser.add_argument("--model2vec", action="store_true")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     results, bench = read_results(arguments.run), Bench(arguments.search)
     if results.recommended is None:
         parser.error("that study recommends no bundle")
-    chosen, student = results.point(results.recommended), next(one for one in results.points if one.role == "student")
-    budget, candidates = results.budget_ms, results.candidates
-    fused, weight = bench.fused(candidates)
-    cross_encoder, depth = bench.cross_encoder(arguments.teacher, budget)
+    chosen, budget, candidates = results.point(results.recommended), results.budget_ms, results.candidates
+    depth = None if chosen.role == "cascade" or not chosen.enough else chosen.depths[0]
     rankers = {
-        f"{chosen.id}, given budget_ms={budget:g}": (bench.ours(arguments.run / chosen.bundle, budget), candidates),
+        f"{chosen.id}, given budget_ms={budget:g}": (
+            bench.ours(arguments.run / chosen.bundle, budget, depth),
+            candidates,
+        ),
         "BM25": (lambda query, hits: [], candidates),
-        "CrossEncoder": (cross_encoder, depth),
-        f"model2vec at a weight of {weight:.1f}, with BM25": (fused, candidates),
-        student.id: (bench.ours(arguments.run / student.bundle), 1000),
     }
+    if plain := results.find("matcher-cascade"):
+        spending = bench.ours(arguments.run / plain.bundle, budget, depth=candidates)
+        rankers[f"{plain.id}, reading until the deadline"] = (spending, candidates)
+    rankers["CrossEncoder"] = bench.cross_encoder(arguments.teacher, budget, max_length=None)
+    rankers["CrossEncoder, max_length=128"] = bench.cross_encoder(arguments.teacher, budget, max_length=128)
+    if arguments.model2vec:
+        fused, weight = bench.fused(candidates)
+        rankers[f"model2vec at a weight of {weight:.1f}, with BM25"] = (fused, candidates)
     print(
         "| Ranker | Candidates | p95, ms | Test nDCG@10 | The first less this | 95% interval |\n|:--" + "|--:" * 5 + "|"
     )

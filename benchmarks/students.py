@@ -13,10 +13,10 @@ import numpy as np
 from clinsim.evaluation.metrics import pearson, pearson_difference
 from clinsim.files import megabytes
 from clinsim.progress import notice
-from clinsim.report import formatting as fmt
 from distill import StudyConfig
-from distill.study.entry import check_study
-from distill.study.measuring.timed_rungs import timing_step
+from distill.entry import check_study
+from distill.report import formatting as fmt
+from distill.study.measuring.timing import timing_step
 from distill.study.running.runner import Runner
 from distill.study.steps.step import in_order, is_done, run_step
 
@@ -33,12 +33,10 @@ def main() -> None:
     runner = Runner(config, check_study(config).downloaded())
     store, data, series = runner.store, runner.inputs.dataset, {one.name: one for one in runner.plan.series}
     store.create()
-    rungs = {name: "as-published" if name == BERT else [*one.rungs][-1] for name, one in series.items()}
+    nodes = {name: one.variants["as-published"] if name == BERT else one.last for name, one in series.items()}
     shown = [one for one in series.values() if one.role != "control"]
-    steps = {
-        name: series[name].rungs[rungs[name]][0] for one in shown for name in (one.name, one.assistant_control) if name
-    }
-    timing = timing_step(((one, rungs[one.name], steps[one.name].model) for one in shown), data, config)
+    steps = {name: nodes[name].predictions[0] for one in shown for name in (one.name, one.assistant_control) if name}
+    timing = timing_step(((nodes[one.name], steps[one.name].model) for one in shown), runner.plan)
     for step in in_order([*steps.values(), timing]):
         if not is_done(step, store):
             notice(step.title)
@@ -50,7 +48,7 @@ def main() -> None:
     print("| Point | Dev | Test | Over MiniLM's student, on test | Pairs in the budget | Over BERT | MB | Fits |")
     print("|:--|--:|--:|--:|--:|--:|--:|:--|")
     for one in shown:
-        name, own, gain = f"{one.name}-{rungs[one.name]}", scores[one.name], fmt.MISSING
+        name, own, gain = nodes[one.name].id, scores[one.name], fmt.MISSING
         if one.assistant_control:
             twin = scores[one.assistant_control]["test"]
             change, interval = pearson_difference(data.test.scores, own["test"][None], twin[None], data.test.groups)

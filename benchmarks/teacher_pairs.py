@@ -12,7 +12,7 @@ import numpy as np
 
 from clinsim.progress import notice
 from distill import StudyConfig
-from distill.study.entry import check_study
+from distill.entry import check_study
 from distill.study.running.runner import Runner
 from distill.study.steps.step import in_order, run_step
 
@@ -30,7 +30,7 @@ def main() -> None:
         runner = Runner(config, check_study(config).downloaded())
         runner.store.create()
         runner.run_first()
-        goal = runner.plan.series[-1].rungs["int8"][0]
+        goal = runner.plan.series[-1].variants["int8"].predictions[0]
         for step in in_order([goal]):
             notice(step.title)
             run_step(step, runner.store, runner.device)

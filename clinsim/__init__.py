@@ -1,4 +1,4 @@
-"""Score clinical sentence pairs with a compressed model. The public API is `__all__`, and `sts_metric.StsMetric`."""
+"""Score clinical sentence pairs with a compressed model. Public are `__all__`, `StsMetric` and `integrations`."""
 
 import importlib
 import os
@@ -8,19 +8,22 @@ from clinsim.errors import ClinsimError, TruncationWarning
 
 if TYPE_CHECKING:
     from clinsim.clinical.comparison import Conflict, conflicts
-    from clinsim.runtime import Hit, Index, Ranking, Scored, Scorer, load
+    from clinsim.runtime import Duplicates, Hit, Index, KeptApart, Ranking, Relation, Scored, Scorer, load
 
 # ONNX Runtime reports to its maker unless it finds this as it loads; its call to turn that off comes too late.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ClinsimError",
     "Conflict",
+    "Duplicates",
     "Hit",
     "Index",
+    "KeptApart",
     "Ranking",
+    "Relation",
     "Scored",
     "Scorer",
     "TruncationWarning",

@@ -11,11 +11,9 @@ from clinsim.errors import ClinsimError
 from clinsim.evaluation.metrics import mean_metrics, measure
 from clinsim.evaluation.significance import rank_sum_p, summarize_metrics
 
-__all__ = ["StsMetric"]
-
 _FIGURES = {"pearson", "spearman", "r2", "mse", "auc"}
 
-Scores = Sequence[float] | Sequence[Sequence[float]]
+Predictions = Sequence[float] | Sequence[Sequence[float]]
 
 
 class StsMetric(evaluate.Metric):
@@ -38,7 +36,7 @@ class StsMetric(evaluate.Metric):
         )
 
     def _compute(
-        self, predictions: Scores, references: Sequence[float], against: Scores | None = None
+        self, predictions: Predictions, references: Sequence[float], against: Predictions | None = None
     ) -> dict[str, Any]:
         runs = [measure(references, row) for row in _by_seed(predictions, len(references))]
         figures, summaries = mean_metrics(runs).model_dump(include=_FIGURES), summarize_metrics(runs)
@@ -52,7 +50,7 @@ class StsMetric(evaluate.Metric):
         return figures
 
 
-def _by_seed(scores: Scores, pairs: int) -> np.ndarray:
+def _by_seed(scores: Predictions, pairs: int) -> np.ndarray:
     if (
         len(scores) != pairs
         or len({np.size(row) for row in scores}) != 1

@@ -12,4 +12,4 @@ also_test: biosses
 stand_in: true
 seeds: 3
 model_seeds: {tinybert: 1, tower: 1, bilstm: 1}  # a further seed of these costs over an hour
-out: reports/mqp
+out: runs/mqp

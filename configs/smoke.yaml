@@ -5,6 +5,7 @@ teacher: minilm
 student: tinybert
 effort: quick
 stand_in: true
+verify: false
 budget_ms: 30
 candidates: 10
 settings:

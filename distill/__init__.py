@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from distill.config import StudyConfig
-    from distill.study.entry import StudyOutcome, run_study
+    from distill.entry import StudyOutcome, run_study
 
 __all__ = ["StudyConfig", "StudyOutcome", "run_study"]
 
 
 def __getattr__(name: str) -> object:
-    # Imported on first use, because the light install has this package but not what a study needs.
+    # Imported on first use, so that `distill --help` does not wait for what a study needs.
     if name in __all__:
-        return getattr(
-            importlib.import_module("distill.config" if name == "StudyConfig" else "distill.study.entry"), name
-        )
+        return getattr(importlib.import_module("distill.config" if name == "StudyConfig" else "distill.entry"), name)
     raise AttributeError(f"module 'distill' has no attribute {name!r}")

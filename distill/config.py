@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import yaml
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -19,9 +20,9 @@ from pydantic import (
     ValidationError,
 )
 
-from baselines.checkpoints.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
 from clinsim.data import ReadOptions, Scale, parse_scale
 from clinsim.errors import ClinsimError
+from clinsim_torch.checkpoints.catalog import CHECKPOINTS, VECTOR_MODELS, VECTORS
 from distill.families import STUDENTS
 from distill.peers.catalog import PEERS
 from distill.presets import BASELINES, SECTIONS, TEACHERS, preset
@@ -49,6 +50,12 @@ def _named(value: Any) -> Any:
     return str(value) if isinstance(value, os.PathLike) or type(value) is int else value
 
 
+def _factors(value: Any) -> Any:
+    """From "2,3,5", a number, a list, or `none`."""
+    values = value.split(",") if isinstance(value, str) else [value] if type(value) in (int, float) else value
+    return [one for one in values if one != "none"] if isinstance(values, list | tuple) else values
+
+
 class _Loader(yaml.SafeLoader):
     """YAML that leaves 1:5, 007 and 2024-01-02 as written, instead of 65, 7 and a date."""
 
@@ -62,6 +69,11 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 NameOrPath = Annotated[str, BeforeValidator(_named)]
 Folder = Annotated[Path, BeforeValidator(_named)]
 Columns = Annotated[str, BeforeValidator(_written)]
+Factors = Annotated[
+    tuple[Annotated[float, Field(gt=1, le=100)], ...],
+    BeforeValidator(_factors),
+    AfterValidator(lambda factors: tuple(sorted({round(one, 3) for one in factors}))),
+]
 ScaleValue = Annotated[Scale, BeforeValidator(lambda value: parse_scale(value) if isinstance(value, str) else value)]
 
 
@@ -99,8 +111,13 @@ class StudyConfig(BaseModel):
     seeds: PositiveInt = 1
     budget_ms: PositiveFloat = 300
     candidates: PositiveInt = 100
+    prune: Factors | None = None  # None prunes the first teacher where there are no labels
+    compress: bool = False  # as `distill compress`: the one trained teacher's own sizes, and no student
+    keep: float | None = Field(None, gt=0, le=1)
     controls: bool = True
     clinical: bool | None = None  # None is on for labelled pairs, or with a lexicon
+    verify: bool | None = None  # None is on for labelled pairs, where the verifier can be had
+    verifier: NameOrPath | None = None  # an inference model in place of the usual one
     stand_in: bool = False
     path: dict[str, Path] = {}
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
@@ -123,6 +140,8 @@ class StudyConfig(BaseModel):
             raise ClinsimError(f"The config has format {values['format']}. Upgrade to a newer clinsim to run it.")
         if _listed(values.get("trained_teacher")) or values.get("search"):
             values = {"teacher": (), "data": None} | values
+        if values.get("compress"):
+            values = {"student": ()} | values
         try:
             super().__init__(**values)
             faults = []
@@ -185,6 +204,23 @@ def baselines_of(config: StudyConfig) -> tuple[str, ...]:
     return BASELINES if "all" in config.baseline else config.baseline
 
 
+def wants_clinical(config: StudyConfig) -> bool:
+    """Where relevance or a teacher's scores are the truth, a penalty departs from them, so it must be asked for."""
+    if config.clinical is not None:
+        return config.clinical
+    return bool(config.lexicon or asks_for_verifier(config) or (config.data and not config.compress))
+
+
+def asks_for_verifier(config: StudyConfig) -> bool:
+    return bool(config.verify or config.verifier)
+
+
+def wants_verifier(config: StudyConfig) -> bool:
+    """A labelled study has one unasked, if it can be had."""
+    by_default = config.verify is None and config.data and not config.compress and teachers_of(config)
+    return asks_for_verifier(config) or bool(by_default and wants_clinical(config))
+
+
 def read_options_of(config: StudyConfig) -> ReadOptions:
     return ReadOptions(config.columns, config.scale, config.encoding, config.group_by, config.skip_bad_rows)
 
@@ -222,7 +258,7 @@ def _faults(config: StudyConfig) -> Iterator[str]:
         yield from _section_faults(config, section, {}, f"settings.{section}")
     for name, student in config.named_students.items():
         taken = name in (*STUDENTS, *CHECKPOINTS, *BASELINES, *PEERS, "assistant") or name.endswith(
-            ("-control", "-clinical")
+            ("-control", "-clinical", "-verified")
         )
         if taken or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
             yield f"{name!r} cannot name a student. Use a new name of small letters, digits and hyphens: tower-small."
@@ -243,7 +279,11 @@ def _faults(config: StudyConfig) -> Iterator[str]:
         yield f"{name} is both a --teacher, to be fine-tuned, and a --trained-teacher, to teach as it is. Keep one."
     if config.first_stage and not config.search:
         yield "--first-stage is the run of a search engine, so it needs --search."
-    if config.search and (config.data or not config.trained_teacher):
+    if config.keep and not config.compress:
+        yield "keep is for `distill compress`. Leave it out of a study."
+    if config.compress:
+        yield from _compress_faults(config)
+    elif config.search and (config.data or not config.trained_teacher):
         yield "--search takes no --data, and needs a reranker: --trained-teacher cross-encoder/ms-marco-MiniLM-L6-v2."
     elif config.data is None and not (config.trained_teacher and (config.text or config.search)):
         yield "The study has nothing to learn from. Add --data with labelled pairs, or --trained-teacher and --text."
@@ -251,13 +291,35 @@ def _faults(config: StudyConfig) -> Iterator[str]:
         set(teachers_of(config)) - set(config.trained_teacher) or config.baseline or config.peer
     ):
         yield "--teacher, --baseline and --peer train on labelled pairs. Add --data, or leave them out."
-    if config.lexicon and (config.clinical is False or not students_of(config)):
+    yield from _verify_faults(config)
+    if config.lexicon and (config.clinical is False or not teachers_of(config)):
         yield (
-            "--lexicon is for the students' clinical bundles, and this study makes none. Leave it out, or for the "
+            "--lexicon is for clinical bundles, and this study makes none. Leave it out, or for the "
             "forest's terms use --path lexicon=FILE."
         )
     if config.scale and config.scale[0] >= config.scale[1]:
         yield "scale must go from low to high, such as 0-5."
+
+
+def _verify_faults(config: StudyConfig) -> Iterator[str]:
+    if config.verifier and config.verify is False:
+        yield "--verifier names a model that --no-verify leaves out. Keep one."
+    elif asks_for_verifier(config) and config.clinical is False:
+        yield "A verified bundle needs the clinical rules. Leave out --no-clinical."
+    elif asks_for_verifier(config) and not teachers_of(config):
+        yield "--verify is for teachers, pruned sizes and students, and this study has none. Add --teacher."
+    elif asks_for_verifier(config) and config.search and not config.compress:
+        yield (
+            "A search study makes no verified bundle, since a refuting passage is relevant. To verify a model that it "
+            "makes, run: distill compress BUNDLE --search DIR --verify"
+        )
+
+
+def _compress_faults(config: StudyConfig) -> Iterator[str]:
+    if sum(map(bool, (config.search, config.text, config.data))) > 1:
+        yield "`distill compress` reads one kind of text. Give just one of --search, --text and --data."
+    if len(config.trained_teacher) != 1 or config.teacher or students_of(config) or config.baseline or config.peer:
+        yield "`distill compress` takes one model. For teachers, students, baselines or peers, use `distill run`."
 
 
 def _section_faults(config: StudyConfig, section: str, overrides: Mapping[str, Any], name: str) -> Iterator[str]:
@@ -272,8 +334,10 @@ def _described(error: ValidationError, known: Collection[str], prefix: str = "")
         name = prefix + ".".join(map(str, fault["loc"]))
         if fault["type"] == "extra_forbidden":
             close = difflib.get_close_matches(str(fault["loc"][-1]), known, n=1)
-            yield f"Unknown setting {name!r}. " + (f"Did you mean {close[0]!r}?" if close else "See docs/studies.md.")
+            yield f"Unknown setting {name!r}. " + (f"Did you mean {close[0]!r}?" if close else "See docs/settings.md.")
         elif name == "device":
             yield f"device is {fault['input']!r}. Choose from: auto, cpu, cuda, cuda:N, mps."
+        elif not fault["loc"]:  # a rule about several fields
+            yield f"{name.rstrip('.')}: {fault['msg'].removeprefix('Value error, ')}."
         else:
             yield f"{name} is {fault['input']!r}. {fault['msg']}."

@@ -3,17 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from baselines.checkpoints.catalog import PAPER_BERTS
-from baselines.settings import BioSentVecSettings, CnnSettings, CrossEncoderSettings, ForestSettings, TowersSettings
-from clinsim.family import Settings
-from clinsim.timing.settings import TimingSettings
+from baselines.forest import ForestSettings
+from baselines.siamese import BioSentVecSettings, CnnSettings
+from clinsim_torch.checkpoints.catalog import PAPER_BERTS
+from clinsim_torch.family import Settings
+from clinsim_torch.pruning import PruningSettings
+from clinsim_torch.transformer import CrossEncoderSettings, TowersSettings
 from distill.families import STUDENTS
+from distill.settings import (
+    AgreementSettings,
+    ClinicalSettings,
+    CompressSettings,
+    Int8Settings,
+    PassageSettings,
+    ProbeSettings,
+    SearchSettings,
+    TimingSettings,
+)
 from distill.students.assistant import AssistantSettings
 from distill.students.family import Effort
-from distill.study.steps.clinical import ClinicalSettings, ProbeSettings
-from distill.study.steps.ladder import Int8Settings
-from distill.tasks.settings import AgreementSettings, SearchSettings
-from distill.transfer.settings import MiningSettings, SubstitutionSettings, TransferSettings
+from distill.transfer.transfer_set import MiningSettings, SubstitutionSettings, TransferSettings
 
 TEACHERS = (*PAPER_BERTS, "minilm")
 BASELINES = ("cnn", "biosentvec", *PAPER_BERTS, "forest", "ensemble")
@@ -34,6 +43,9 @@ _STANDARD: dict[str, Settings] = {
     "clinical": ClinicalSettings(),
     "probes": ProbeSettings(),
     "search": SearchSettings(),
+    "passages": PassageSettings(),
+    "compress": CompressSettings(),
+    "pruning": PruningSettings(),
     "int8": Int8Settings(),
     "timing": TimingSettings(),
 }
@@ -57,7 +69,14 @@ _DEPARTURES: dict[Effort, dict[str, dict[str, Any]]] = {
         "mining": {"pairs_per_sentence": 3, "max_pairs": 12_000},
         "clinical": {"written_triples": 800, "rule_made_triples": 300, "gold_pairs": 2500},
         "agreement": {"queries": 120, "training_pairs": 3000},
-        "search": {"max_queries": 200, "unjudged_queries": 80, "checked_queries": 50},
+        "search": {
+            "max_queries": 200,
+            "long_test_queries": 100,
+            "unjudged_queries": 80,
+            "checked_queries": 50,
+            "full_depth_tokens": 500_000,
+        },
+        "passages": {"budgets": (96, 160)},
         "timing": {"rounds": 3, "round_seconds": 0.3, "fewest_pairs": 24, "every_bundle": False},
     },
     "standard": {},

@@ -20,7 +20,7 @@ def rescale_bundle(source: Path, folder: Path, slope: float, intercept: float, s
         shutil.copyfile(source / name, folder / name)
     cosine = None
     if old := manifest.cosine:
-        low, high = np.clip(slope * np.array([old.low, old.high]) + intercept, *scale)
+        low, high = scale if old.low is None else np.clip(slope * np.array([old.low, old.high]) + intercept, *scale)
         cosine = Cosine(slope=slope * old.slope, intercept=slope * old.intercept + intercept, low=low, high=high)
     else:
         _append_map(folder / MODEL_FILE, {"slope": slope, "intercept": intercept, "low": scale[0], "high": scale[1]})

@@ -17,7 +17,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(50_000)  # as `distill run` does
 os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-GUARDED_PATH = os.pathsep.join(filter(None, [str(Path(__file__).parent / "network_guard"), os.getenv("PYTHONPATH")]))
+ROOT = Path(__file__).parents[1]
+GUARDED_PATH = os.pathsep.join(filter(None, [str(ROOT / "tests/network_guard"), str(ROOT), os.getenv("PYTHONPATH")]))
 
 _FAST = {"epochs": 2, "min_steps": 0, "learning_rate": 1e-3}
 _CONTROL = _FAST | {"patience": None}
@@ -42,14 +43,17 @@ TINY_SETTINGS = {
 
 @pytest.fixture(scope="session")
 def once(tmp_path_factory):
-    """`once(name, build)` fills a folder once for all of pytest's workers."""
+    """`once(name, build)` fills a folder once for all of pytest's workers, and keeps it in $CLINSIM_FIXTURES if set."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+    shared = Path(os.environ.get("CLINSIM_FIXTURES", shared))
+    shared.mkdir(exist_ok=True)
 
     def folder_for(name, build):
         folder = shared / name
         with FileLock(shared / f"{name}.lock"):
             if not (shared / f"{name}.done").exists():
+                shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
                 build(folder)
                 (shared / f"{name}.done").touch()
@@ -77,6 +81,23 @@ def distill():
 
 
 @pytest.fixture(scope="session")
+def command():
+    """Runs one `distill` command in this process, and answers as the `distill` fixture does."""
+    from tests.commands import run
+
+    return run
+
+
+@pytest.fixture
+def quickly():
+    """Studies in this test get set speeds and blank figures."""
+    from tests.shortcuts import blank_figures, set_timer
+
+    with set_timer(), blank_figures():
+        yield
+
+
+@pytest.fixture(scope="session")
 def models(once):
     from tests.lookalikes import write_models
 
@@ -85,10 +106,15 @@ def models(once):
 
 @pytest.fixture(scope="session")
 def checkpoints(models):
-    from baselines.checkpoints.catalog import CHECKPOINTS
-    from baselines.checkpoints.hub import fetched_folder
+    from clinsim_torch.checkpoints.catalog import CHECKPOINTS
+    from clinsim_torch.checkpoints.hub import fetched_folder
 
     return {name: fetched_folder(models, named.hub_id) for name, named in CHECKPOINTS.items()}
+
+
+def _write_pairs(path, texts, scores):
+    rows = [f"{first}\t{second}\t{score}\n" for (first, second), score in zip(texts, scores, strict=True)]
+    path.write_text("sentence1\tsentence2\tscore\n" + "".join(rows))
 
 
 @pytest.fixture(scope="session")
@@ -98,10 +124,7 @@ def tiny(once, models):
 
     def write_pairs(folder):
         pairs = sample_pairs().take(range(0, 900, 6))
-        rows = [
-            f"{first}\t{second}\t{score}\n" for (first, second), score in zip(pairs.texts, pairs.scores, strict=True)
-        ]
-        (folder / "notes.tsv").write_text("sentence1\tsentence2\tscore\n" + "".join(rows))
+        _write_pairs(folder / "notes.tsv", pairs.texts, pairs.scores)
 
     return {
         "data": str(once("data", write_pairs) / "notes.tsv"),
@@ -125,36 +148,53 @@ class Study:
         self.stdout, self.stderr = ((root / name).read_text() for name in ("stdout", "stderr"))
 
 
-def _study(name, values, once, distill):
-    def run(root):
-        (root / "study.yaml").write_text(yaml.safe_dump(values))
-        # With an empty cache, the hub's own offline switch off, and any connection fatal.
-        guarded = {"HF_HOME": root / "empty", "HF_HUB_OFFLINE": 0, "PYTHONPATH": GUARDED_PATH}
-        # The guard sees only Python's sockets, and a native library can open its own.
-        tracer = "strace -f -qq --seccomp-bpf -e trace=connect -e signal=none -o connections" * bool(
-            shutil.which("strace")
-        )
-        line = f"env -u ORT_DISABLE_TELEMETRY {tracer} distill run --config study.yaml --out run >stdout 2>stderr"
-        done = distill(line, root, CLINSIM_STORE=root / "store", **guarded)
-        assert done.returncode == 0, (root / "stderr").read_text()
-
-    return Study(once(name, run))
+def _guarded_study(root, values, program, distill):
+    (root / "study.yaml").write_text(yaml.safe_dump(values))
+    # With an empty cache, the hub's own offline switch off, and any connection fatal.
+    guarded = {"HF_HOME": root / "empty", "HF_HUB_OFFLINE": 0, "PYTHONPATH": GUARDED_PATH}
+    if shutil.which("strace"):  # the guard sees only Python's sockets, and a native library can open its own
+        program = f"strace -f -qq --seccomp-bpf -e trace=connect -e signal=none -o connections {program}"
+    line = f"env -u ORT_DISABLE_TELEMETRY {program} run --config study.yaml --out run >stdout 2>stderr"
+    done = distill(line, root, CLINSIM_STORE=root / "store", **guarded)
+    assert done.returncode == 0, (root / "stderr").read_text()
 
 
 @pytest.fixture(scope="session")
 def cross_study(once, distill, tiny):
-    return _study("cross", tiny | {"teacher": "clinicalbert"}, once, distill)
-
-
-@pytest.fixture(scope="session")
-def small_study(once, distill, tiny):
-    """One student, for the tests that run a whole study again."""
-    return _study("small", tiny | {"teacher": "clinicalbert", "student": "tinybert", "teacher_pairs": 0}, once, distill)
+    """The one study that takes no shortcut: the installed command, the real timer, and every figure."""
+    values = tiny | {"teacher": "clinicalbert"}
+    return Study(once("cross", lambda root: _guarded_study(root, values, "distill", distill)))
 
 
 @pytest.fixture(scope="session")
 def towers_study(once, distill, tiny):
-    return _study("towers", tiny | {"teacher": "minilm", "student": "all", "model_seeds": {"bilstm": 2}}, once, distill)
+    """Every student, with set speeds and blank figures."""
+    values = tiny | {"teacher": "minilm", "student": "all", "model_seeds": {"bilstm": 2}}
+    return Study(once("all-students", lambda root: _guarded_study(root, values, "python -m tests.commands", distill)))
+
+
+@pytest.fixture(scope="session")
+def small_study(once, command, tiny):
+    """One student, with set speeds and blank figures, for the tests that run a whole study again."""
+    from clinsim.data import sample_pairs
+    from tests.shortcuts import blank_figures, set_timer
+
+    def run(root):
+        # A random cross-encoder learns no meaning in a few steps, but it learns to count marks. A verdict needs a
+        # model that is better than a guess on dev, whatever the CPU.
+        pairs = sample_pairs().texts[::9]
+        scores = [row % 6 for row in range(len(pairs))]
+        texts = [(first, second + " + +" * score) for (first, second), score in zip(pairs, scores, strict=True)]
+        _write_pairs(root / "marked.tsv", texts, scores)
+        own = {"data": str(root / "marked.tsv"), "teacher": "clinicalbert", "student": "tinybert", "teacher_pairs": 0}
+        (root / "study.yaml").write_text(yaml.safe_dump(tiny | own))
+        with set_timer(), blank_figures():
+            done = command("distill run --config study.yaml --out run", root, CLINSIM_STORE=root / "store")
+        assert done.returncode == 0, done.stderr
+        (root / "stdout").write_text(done.stdout)
+        (root / "stderr").write_text(done.stderr)
+
+    return Study(once("one-student", run))
 
 
 @pytest.fixture(scope="session")
@@ -166,3 +206,13 @@ def bundles(cross_study, towers_study):
             if point["bundle"] and point["role"] != "control" and not (prefix and point["model"] == "bilstm"):
                 found[prefix + name if name in found else name] = study.out / point["bundle"]
     return found
+
+
+@pytest.fixture(scope="session")
+def stored(tmp_path_factory):
+    """The stored samples' bundles, as in `stored / "v3/run/bundles/minilm-onnx"`."""
+    from tests.stored import unpack
+
+    folder = tmp_path_factory.mktemp("samples")
+    unpack(folder)
+    return folder

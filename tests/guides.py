@@ -2,24 +2,24 @@
 
 import re
 import shlex
-from contextlib import chdir
 from pathlib import Path
 
-import pytest
 import yaml
 
-from distill.cli import main
+from tests import commands
+from tests.shortcuts import set_timer
 
 ROOT = Path(__file__).parents[1]
 
 
 def follow(guide, folder, tiny):
+    """Gives what the commands printed."""
     text = (ROOT / "docs" / "guides" / f"{guide}.md").read_text(encoding="utf-8")
     lines = "".join(re.findall(r"```sh\n(.*?)```", text, flags=re.DOTALL)).splitlines()
     assert len(lines) >= 3
+    printed = []
     for program, *words in map(shlex.split, lines):
-        assert program == "distill"
-        if words[0] == "run":
+        if words[0] in ("run", "compress"):
             published = {}
             if "--config" in words:
                 at = words.index("--config")
@@ -29,6 +29,8 @@ def follow(guide, folder, tiny):
             words += ["--config", "tiny.yaml"]
         if words[0] == "bench":
             words += ["--budget-ms", "10"]
-        with chdir(folder), pytest.raises(SystemExit) as ended:
-            main(words)
-        assert not ended.value.code, words
+        with set_timer():
+            done = commands.run(shlex.join([program, *words]), folder, CLINSIM_STORE=folder / "store")
+        assert done.returncode == 0, done.stderr
+        printed.append(done.stdout)
+    return "".join(printed)

@@ -7,12 +7,12 @@ from collections import Counter
 
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers.implementations import BertWordPieceTokenizer
 
-from baselines.checkpoints.catalog import CHECKPOINTS
-from baselines.checkpoints.hub import fetched_folder
 from clinsim.data import sample_pairs
+from clinsim_torch.checkpoints.catalog import CHECKPOINTS, VERIFIER
+from clinsim_torch.checkpoints.hub import fetched_folder
 
 SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -97,12 +97,23 @@ def write_cross_encoder(folder, labels=1, layers=3, seed=5, **config):
     return folder
 
 
+def write_inference_model(folder, labels=("contradiction", "entailment", "neutral"), favoured=None):
+    """With a `favoured` label, it gives that to every pair."""
+    write_cross_encoder(folder, labels=3, layers=2, id2label=dict(enumerate(labels)))
+    if favoured:
+        weights = load_file(folder / "model.safetensors")
+        weights["classifier.weight"] /= 10
+        weights["classifier.bias"][labels.index(favoured)] += 5
+        save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
 def _tensorflow_names(name):
     return name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta")
 
 
 def write_models(models):
-    """A folder as `distill fetch` leaves it, with a look-alike of every named checkpoint and of the reranker."""
+    """A folder as `distill fetch` leaves it, with look-alikes of the named checkpoints, reranker and verifier."""
     folders = {name: fetched_folder(models, named.hub_id) for name, named in CHECKPOINTS.items()}
     write_checkpoint(folders["clinicalbert"], cased=True, width=48, layers=4)
     write_checkpoint(
@@ -116,4 +127,5 @@ def write_models(models):
     write_checkpoint(folders["tinybert"], cased=False, extra={"fit_denses.0.weight": torch.ones(48, 32)}, seed=3)
     write_sentence_encoder(folders["minilm"])
     write_cross_encoder(fetched_folder(models, RERANKER), **RAW_LOGITS)
+    write_inference_model(fetched_folder(models, VERIFIER))
     return folders

@@ -2,11 +2,39 @@
 
 import hashlib
 import json
+import socket
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+from huggingface_hub import constants
+
 REVISION = "a" * 40
+
+
+@contextmanager
+def using_hub(endpoint, home):
+    """Points this process's hub client at `endpoint`, with its cache under `home`. It read its variables on import."""
+    settings = {
+        "ENDPOINT": endpoint,
+        "HUGGINGFACE_CO_URL_TEMPLATE": constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint),
+        "HF_HUB_CACHE": str(home / "cache"),
+        "HF_TOKEN_PATH": str(home / "token"),
+        "HF_HUB_OFFLINE": False,
+    }
+    look_up = socket.getaddrinfo
+
+    def only_loopback(host, *others, **options):
+        if host != "127.0.0.1":
+            pytest.fail(f"The hub's client looked for {host}.")
+        return look_up(host, *others, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", only_loopback)
+        for name, value in settings.items():
+            patch.setattr(constants, name, value)
+        yield
 
 
 @contextmanager

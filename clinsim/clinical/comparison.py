@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from clinsim.clinical.alignment import Alignment
-from clinsim.clinical.context import other_context
+from clinsim.clinical.assertion import denied_by, other_context
 from clinsim.clinical.lexicon import compiled
-from clinsim.clinical.negation import denied_by
 from clinsim.clinical.order import swapped
 from clinsim.clinical.reading import Reading
 from clinsim.clinical.terms import Evidence, mirrored
@@ -23,8 +22,6 @@ RULES: dict[str, str | None] = {
     "denied words": "negation",
     "denied in part": None,
     "denied loosely": None,
-    "denied, maybe reworded": None,
-    "denied, likely reworded": None,
     "quantity": "quantity",
     "number": "quantity",
     "number and quantity": "quantity",
@@ -41,19 +38,14 @@ RULES: dict[str, str | None] = {
     "other relative": "person",
     "relative or patient": "person",
     "relative or informant": "person",
-    "relative in another role": None,
     "time of day": "time",
     "other time": "time",
     "past or not": "time",
-    "past or past tense": None,
     "other tense": None,
     "planned or done": "time",
-    "planned or not": None,
-    "doubted or asked": None,
     "doubted or sure": "certainty",
     "doubted or not": "certainty",
     "supposed or actual": "certainty",
-    "supposed or not": None,
     "swapped owners": "order",
     "swapped words": "order",
     "swapped roles": "order",
@@ -96,10 +88,18 @@ def conflicts(
 
 
 def conflicts_between(first: Reading, second: Reading) -> list[Conflict]:
-    firm = [(kind, one) for one in find_evidence(Alignment(first, second)) if (kind := RULES[one.rule])]
+    aligned = Alignment(first, second)
+    return located(aligned, find_evidence(aligned))
+
+
+def located(aligned: Alignment, evidence: list[Evidence]) -> list[Conflict]:
+    """The evidence that is firm enough to report, with its characters."""
+    firm = [(kind, one) for one in evidence if (kind := RULES[one.rule])]
     if not firm:
         return []
-    ours, theirs = ([token.span() for token in TOKEN.finditer(reading.text)] for reading in (first, second))
+    ours, theirs = (
+        [token.span() for token in TOKEN.finditer(reading.text)] for reading in (aligned.first, aligned.second)
+    )
     found = {Conflict(kind, _span(ours, one.first), _span(theirs, one.second)) for kind, one in firm}
     return sorted(found, key=lambda conflict: (conflict.first, conflict.second, conflict.kind))
 
@@ -108,13 +108,23 @@ def find_evidence(aligned: Alignment) -> list[Evidence]:
     """What every rule finds, the unsure ones too."""
     first, second = aligned.first, aligned.second
     found = differing_values(aligned)
-    if not aligned.shared:
+    # Two questions are compared whole, with whatever leads up to them.
+    apart = (first.asks or second.asks) and not (first.question and second.question)
+    if aligned.shared:
+        found += denied_by(first, second, apart)
+        found += map(mirrored, denied_by(second, first, apart))
+        found += other_context(first, second, aligned.clinical)
+        found += map(mirrored, other_context(second, first, aligned.clinical))
+        found += swapped(aligned)
+    if not apart:
         return found
-    found += denied_by(first, second)
-    found += map(mirrored, denied_by(second, first))
-    found += other_context(first, second, aligned.clinical)
-    found += map(mirrored, other_context(second, first, aligned.clinical))
-    return found + swapped(aligned)
+    # A question asserts nothing for a statement to contradict, but one about another drug does not answer it.
+    return [
+        one
+        for one in found
+        if first.segments[one.first_segment].asked == second.segments[one.second_segment].asked
+        or RULES[one.rule] == "drug"
+    ]
 
 
 def _span(tokens: list[tuple[int, int]], places: tuple[int, int]) -> Span:

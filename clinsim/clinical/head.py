@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,14 @@ from clinsim.clinical.reading import Reading
 FEATURES = 10  # what `describe` gives for a conflict, and the base score
 _RULE_ROWS = {rule: row for row, rule in enumerate(RULES)}
 _USUAL_TERMS = 8
+_FLOOR = 0.25  # of the scale
+USUAL_STRICTNESS = 0.7  # where no labels can choose one
+BUILT_IN_HEAD = Path(__file__).with_name("built-in-head.json")  # scripts/built_in_head.py trains it
+
+
+def penalty_span(scale: tuple[float, float]) -> tuple[float, float]:
+    """Texts that conflict still share a topic, so a penalty stops short of the bottom of the scale."""
+    return scale[0] + _FLOOR * (scale[1] - scale[0]), scale[1]
 
 
 class Described(NamedTuple):
@@ -34,8 +43,7 @@ def describe(pairs: Iterable[tuple[Reading, Reading]]) -> Described:
             continue
         terms = len(first.terms) + len(second.terms)
         whole = (
-            aligned.least_share,
-            aligned.most_share,
+            *aligned.shares,
             _USUAL_TERMS / (_USUAL_TERMS + terms),
             (first.clinical + second.clinical) / 2,
             (first.question + second.question) / 2,
@@ -43,7 +51,7 @@ def describe(pairs: Iterable[tuple[Reading, Reading]]) -> Described:
             0.0,
         )
         for rule, _, _, ours, theirs in found:
-            sizes = len(first.segment_terms(ours)) or 1, len(second.segment_terms(theirs)) or 1
+            sizes = len(aligned.first.segment_terms(ours)) or 1, len(aligned.second.segment_terms(theirs)) or 1
             common = aligned.common(ours, theirs)
             rows.append((place, _RULE_ROWS[rule], common / min(sizes), common / max(sizes), sum(sizes) / terms, *whole))
     table = np.array(rows, np.float32).reshape(-1, 2 + FEATURES)

@@ -106,9 +106,8 @@ def _reversed_links(aligned: Alignment) -> list[Evidence]:
         for ours, kind, end in here.get(pair[0], ())[:_MOST_RELATIONS]:
             for theirs, other_kind, other_end in there.get(pair[1], ())[:_MOST_RELATIONS]:
                 if (kind == "comparison") == (other_kind == "comparison"):
-                    ends.setdefault((ours, kind, theirs, other_kind), [[], [], [], []])[2 * end + other_end].append(
-                        pair
-                    )
+                    cells = ends.setdefault((ours, kind, theirs, other_kind), [[], [], [], []])
+                    cells[2 * end + other_end].append(pair)
     kept = {pair[0] for cells in ends.values() if cells[0] and cells[3] for pair in cells[0] + cells[3]}
     steady = {pair[0] for cells in ends.values() for pair in cells[0] + cells[3]}
     found: dict[tuple[int, int], Evidence] = {}
@@ -134,9 +133,8 @@ def _places(reading: Reading) -> Places:
     for number, link in enumerate(links):
         kind, end = _LINKS[link.key]
         last, following = links[number - 1] if number else None, links[number + 1] if number + 1 < len(links) else None
-        after = _following(
-            reading, link, following if kind == "direction" or (following and following.key == link.key) else None
-        )
+        until = following if kind == "direction" or (following and following.key == link.key) else None
+        after = _following(reading, link, until)
         if kind == "direction":
             partner = next((one for one in (following, last) if one and _completes(reading, link, one)), None)
             if partner:
@@ -163,17 +161,14 @@ def _segments_in_time(reading: Reading) -> dict[int, int]:
     for mark in reading.marks:
         if mark.key in ("past", "earlier", "later"):
             for segment in (mark.segment - 1, mark.segment + 1):
-                if (
-                    0 <= segment < len(reading.segments)
-                    and reading.segments[max(segment, mark.segment)].joiner != "stop"
-                ):
+                exists = 0 <= segment < len(reading.segments)
+                if exists and reading.segments[max(segment, mark.segment)].joiner != "stop":
                     times.setdefault(segment, 1 - _TIMES[mark.key])
     return times if len(set(times.values())) == 2 else {}
 
 
 def _completes(reading: Reading, link: Cue, other: Cue) -> bool:
-    same_sentence = reading.segments[link.segment].sentence == reading.segments[other.segment].sentence
-    return same_sentence and {link.key, other.key} == {"from", "to"}
+    return reading.sentence_of(link) == reading.sentence_of(other) and {link.key, other.key} == {"from", "to"}
 
 
 def _following(reading: Reading, link: Cue, until: Cue | None) -> list[Term]:
@@ -201,7 +196,7 @@ def _exchanged(aligned: Alignment) -> list[Evidence]:
     for pair in aligned.pairs:
         term, twin = pair
         if term.category in _EXCHANGED or term.axis[:1] not in ("", "~"):
-            sentences = aligned.first.segments[term.segment].sentence, aligned.second.segments[twin.segment].sentence
+            sentences = aligned.first.sentence_of(term), aligned.second.sentence_of(twin)
             groups.setdefault((*sentences, term.category or term.axis), []).append(pair)
     found = []
     for pairs in groups.values():
@@ -218,7 +213,7 @@ def _exchanged(aligned: Alignment) -> list[Evidence]:
 
 
 def _is_verb(term: Term, reading: Reading) -> bool:
-    word = reading.tokens[term.start]
+    word = reading.tokens[term.start].lower()
     return word.endswith("ed") or term.axis == "~improve" or (not term.category and bool(_VERB.search(word)))
 
 

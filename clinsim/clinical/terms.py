@@ -12,6 +12,7 @@ class Amount(NamedTuple):
     per: str = ""  # the dimensions that it is divided by
     divisor: float = 1.0
     rough: bool = False  # its unit converts to others only roughly
+    charge: int = 0  # of its ion, where it was written in equivalents
 
 
 class Term:
@@ -41,11 +42,14 @@ class Cue(NamedTuple):
 
 class Segment:
     has_verb = False
+    gerund = False  # its only verb starts it and ends in -ing, so it may be an item of a list
+    asked = False  # it is part of a question, and asserts nothing
 
-    def __init__(self, joiner: str, sentence: int, at: int) -> None:
+    def __init__(self, joiner: str, sentence: int, at: int, item: int) -> None:
         self.joiner = joiner  # what sets it apart from the one before: stop, but, comma, colon, and, or
         self.sentence = sentence
         self.at = self.end = at  # its terms
+        self.item = item  # the first of its meanings
 
 
 class Denial(NamedTuple):

@@ -4,14 +4,17 @@ import re
 from collections.abc import Callable
 from math import isclose
 
-from clinsim.clinical.alignment import MOST_RIVALS, Alignment, surplus
+from clinsim.clinical.alignment import MOST_RIVALS, Alignment
 from clinsim.clinical.quantities import same_amount
 from clinsim.clinical.reading import Reading
-from clinsim.clinical.sides import BOTH, LEFT, RIGHT
+from clinsim.clinical.shorthand import BOTH, LEFT, RIGHT
 from clinsim.clinical.terms import DENIED, NEAR_DENIAL, Evidence, Term, between, mirrored
+
+Rule = Callable[[Term, Term], str | None]
 
 _RULES = {"side": "side", "drug": "drug", "class": "drug class", "route": "route", "relative": "other relative"}
 _SHORT = 6  # terms: two such texts with one value each are taken to be about one thing
+_LONG = 60  # terms: such a text speaks of many things, and holds most words of a short one by chance
 _OWNERS = {"side": ("body",), "drug": ("findings",)}  # an amount or a route belongs to a measure or a drug
 _NEGATING = re.compile(r"(?:in|im|ir|il|dis|de|mal|ab|an?)(?=[a-z]{5})")
 
@@ -31,9 +34,11 @@ def differing_values(aligned: Alignment) -> list[Evidence]:
             ours = [term for term in ours if term.key not in second.by_key]
             theirs = [term for term in theirs if term.key not in first.by_key]
         else:
-            ours, theirs = surplus(ours, second), surplus(theirs, first)
+            ours, theirs = aligned.surplus(axis)
         if ours and theirs:
-            found += _paired(aligned, ours[:MOST_RIVALS], theirs[:MOST_RIVALS], _word_rule)
+            found += _paired(aligned, ours, theirs, _word_rule)
+        if axis in ("side", "route") and (ours or theirs):
+            found += _taken_by_others(aligned, ours, theirs, _word_rule)
     return found + _prefixed(aligned)
 
 
@@ -47,7 +52,8 @@ def _prefixed(aligned: Alignment) -> list[Evidence]:
                 if rest in theirs.by_key and rest not in ours.by_key:
                     term, twin = terms[0], theirs.by_key[rest][0]
                     if term.polarity == twin.polarity:
-                        found.append(between("prefix", *((term, twin) if ours is aligned.first else (twin, term))))
+                        evidence = between("prefix", term, twin)
+                        found.append(evidence if ours is aligned.first else mirrored(evidence))
     return found
 
 
@@ -72,6 +78,8 @@ def _word_rule(ours: Term, theirs: Term) -> str | None:
         return "opposite"
     if (ours.polarity == DENIED) != (theirs.polarity == DENIED) and ours.axis != "side":
         return None  # "stop aspirin" and "start heparin" can both be true
+    if ours.axis.startswith("form "):  # a drug's salt or release form
+        return "drug"
     if "relative: family" in (ours.key, theirs.key):
         return None
     return _RULES.get(ours.axis) or ("time of day" if ours.axis in ("time of day", "weekday", "month") else "contrast")
@@ -83,7 +91,32 @@ def _amounts(aligned: Alignment) -> list[Evidence]:
     found += map(mirrored, _times_of_day(theirs, aligned.second, aligned.first))
     if ours and theirs and not _same_total(aligned):
         found += _paired(aligned, ours, theirs, _amount_rule)
+    return found + _taken_by_others(aligned, ours, theirs, _amount_rule)
+
+
+def _taken_by_others(aligned: Alignment, ours: list[Term], theirs: list[Term], rule_of: Rule) -> list[Evidence]:
+    """ "Warfarin 5 mg" against "amlodipine 5 mg, warfarin 10 mg", where both texts have the 5 mg."""
+    found = []
+    for spare, here, there in ((ours, aligned.first, aligned.second), (theirs, aligned.second, aligned.first)):
+        for value in spare:
+            if value.key in there.by_key or not (owners := _owners(value, here)):
+                continue
+            mentions = [term for owner in sorted(owners) for term in there.by_key.get(owner, [])[:MOST_RIVALS]]
+            for rival in (term for mention in mentions for term in there.segment_terms(mention.segment)):
+                if rival.axis != value.axis or rival.key not in here.by_key or _owners(rival, there) != owners:
+                    continue
+                others = [_owners(term, here) for term in here.by_key[rival.key][:MOST_RIVALS]]
+                rule = rule_of(value, rival)
+                if rule and rule != "number and quantity" and all(one and one.isdisjoint(owners) for one in others):
+                    evidence = between(rule, value, rival)
+                    found.append(evidence if here is aligned.first else mirrored(evidence))
+                    break
     return found
+
+
+def _owners(value: Term, reading: Reading) -> set[str]:
+    kinds = _OWNERS.get(value.axis, ("measures", "drugs"))
+    return {term.key for term in reading.segment_terms(value.segment) if term.category in kinds}
 
 
 def _times_of_day(spare: list[Term], ours: Reading, theirs: Reading) -> list[Evidence]:
@@ -135,14 +168,11 @@ def _same_total(aligned: Alignment) -> bool:
     return totals[0][1:] == totals[1][1:] and isclose(totals[0][0], totals[1][0])
 
 
-def _paired(
-    aligned: Alignment, ours: list[Term], theirs: list[Term], rule_of: Callable[[Term, Term], str | None]
-) -> list[Evidence]:
+def _paired(aligned: Alignment, ours: list[Term], theirs: list[Term], rule_of: Rule) -> list[Evidence]:
     """Pairs each value with the rival that has most neighbours in common, if they have the same owner."""
     rivals = [
         (aligned.common(one.segment, other.segment), rule, one, other)
-        for one in ours
-        for other in theirs
+        for one, other in aligned.rivals(ours, theirs)
         if (rule := rule_of(one, other))
     ]
     rivals.sort(key=lambda rival: (-rival[0], rival[1] == "number and quantity"))
@@ -159,6 +189,8 @@ def _paired(
 
 def _same_subject(aligned: Alignment, one: Term, other: Term) -> bool:
     """For two values with no neighbour in common."""
+    if max(len(aligned.first.terms), len(aligned.second.terms)) > _LONG:
+        return not aligned.first.keys_near(one.segment).isdisjoint(aligned.second.keys_near(other.segment))
     if aligned.most_share >= 0.5:
         return True
     owners = [

@@ -1,8 +1,8 @@
 """The one reader of sentence pairs: files as people save them, named sets and the built-in sample."""
 
+from clinsim.data.columns import ReadOptions
 from clinsim.data.decoding import read_sentences
 from clinsim.data.loading import load_dataset, load_scored
-from clinsim.data.options import ReadOptions
 from clinsim.data.pairs import Dataset, Pair, Pairs, Scale, fingerprint, sentence_key
 from clinsim.data.reader import stream_pairs
 from clinsim.data.scale import parse_scale

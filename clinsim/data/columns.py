@@ -3,22 +3,37 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
 from clinsim.data import names
-from clinsim.data.exports import VERDICTS, score_text
-from clinsim.data.header import Header, find_header, is_prose, usual_width
-from clinsim.data.options import ReadOptions
-from clinsim.data.table import Row, Table
+from clinsim.data.folders import splits_named
+from clinsim.data.header import Header, find_header, is_code, is_prose_column, usual_width
+from clinsim.data.pairs import Scale
+from clinsim.data.table import Row, Table, column_texts
 from clinsim.errors import ClinsimError
 
 # "optional" lets --columns name a score that this file lacks, as a published test split often does.
-Scores = Literal["read", "optional", "ignore"]
+ScoreMode = Literal["read", "optional", "ignore"]
 
-_CODE = re.compile(r"[^\s\d]*\d\S*")
+NO_GROUPS = "none"  # as --group-by
 PLAIN_TEXT = "If it holds unlabelled sentences, one a line, `distill run` takes it as --text"
 _FIX = "Give --columns FIRST,SECOND,SCORE as names or as positions from 1"
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user can say to settle a file that is ambiguous. Each field is a command-line flag."""
+
+    columns: str | None = None  # "first,second[,score...]": names or positions from 1; several scores are averaged
+    scale: Scale | None = None
+    encoding: str | None = None
+    group_by: str | None = None  # a name or a position
+    skip_bad_rows: bool = False
+
+
+DEFAULTS = ReadOptions()
 
 
 @dataclass(frozen=True)
@@ -26,7 +41,8 @@ class Layout:
     header: Header
     sentences: tuple[int, int]
     scores: tuple[int, ...]  # several are raters, and are averaged
-    group: int | None
+    groups: tuple[int, ...]  # two hold the ids of the two sentences
+    split: int | None  # says whether a pair is for train, dev or test
     width: int | None  # a row with more cells has been shifted by a separator; None allows any
     warnings: tuple[str, ...] = ()
 
@@ -40,7 +56,11 @@ class _Column:
     index: int
     name: str | None  # None where the file has no header
     cells: list[str]  # without the empty ones
-    numbers: list[float]
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        found = (names.to_number(names.score_text(cell) if cell[0] == "[" else cell) for cell in self.cells)
+        return [number for number in found if number is not None]
 
     @property
     def numeric(self) -> bool:
@@ -52,16 +72,21 @@ class _Column:
 
     @property
     def prose(self) -> bool:
-        return sum(map(is_prose, self.cells)) > len(self.cells) / 3
+        return is_prose_column(self.cells)
 
     @property
     def verdicts(self) -> bool:
-        return bool(self.cells) and all(cell.lower() in VERDICTS for cell in self.cells)
+        return bool(self.cells) and all(cell.lower() in names.VERDICTS for cell in self.cells)
+
+    @property
+    def splits(self) -> bool:
+        named = names.plain(self.name) in ("split", "set", "subset", "partition", "fold", "dataset")
+        return named and bool(self.cells) and all(len(splits_named(cell)) == 1 for cell in self.cells)
 
     @property
     def codes(self) -> bool:
         """Whether it holds codes such as "P0001", under what may be a header that was not recognised."""
-        return not self.prose and all(map(_CODE.fullmatch, self.cells[self.name is None and len(self.cells) > 2 :]))
+        return not self.prose and all(map(is_code, self.cells[self.name is None and len(self.cells) > 2 :]))
 
     @property
     def serial(self) -> bool:
@@ -82,14 +107,14 @@ class _Column:
         return self.whole and (counts_up or sorted(self.numbers)[len(self.numbers) // 2] > 100)
 
 
-def find_layout(table: Table, head: Sequence[Row], options: ReadOptions, scores: Scores) -> Layout:
+def find_layout(table: Table, sample: Sequence[Row], options: ReadOptions, scores: ScoreMode) -> Layout:
     wanted = [entry.strip() for entry in options.columns.split(",")] if options.columns is not None else []
     if len(wanted) == 1 or not all(wanted):
         raise ClinsimError(f"--columns needs at least the two sentences. {_FIX}")
-    header = find_header(table, head, wanted)
-    rows = [row for row in head[header.start :] if row.fault is None]
+    header = find_header(table, sample, wanted)
+    rows = [row for row in sample[header.start :] if row.fault is None]
     width = len(header.names) or usual_width(rows)
-    columns = [_column(index, header, rows) for index in range(width)]
+    columns = [_Column(at, header.names[at] if header.names else None, column_texts(rows, at)) for at in range(width)]
     if width < 2 or (not header.certain and _is_plain_text(table, rows, columns)):
         raise ClinsimError(
             f"{table.name} has only one column; a pair needs two, separated by tabs, commas or semicolons. {PLAIN_TEXT}"
@@ -98,13 +123,23 @@ def find_layout(table: Table, head: Sequence[Row], options: ReadOptions, scores:
     benchmark = not header.names and width >= 7 and all(cell.startswith("main-") for cell in columns[0].cells)
 
     def locate(entry: str, flag: str) -> int:
-        return _locate(table, header, width, entry, flag)
+        found = _matches(header, width, entry)
+        if len(found) == 1:
+            return found[0]
+        cause = "more than one column" if found else "no column"
+        choices = f"one of {', '.join(filter(None, header.names))}, or " if header.certain else ""
+        raise ClinsimError(f"{table.name} has {cause} {entry!r}. Give {flag} {choices}a position from 1 to {width}")
 
     if wanted:
         sentences = (locate(wanted[0], "--columns"), locate(wanted[1], "--columns"))
     else:
         sentences = (5, 6) if benchmark else _sentences(table, header, columns)
-    group = locate(options.group_by, "--group-by") if options.group_by and scores != "ignore" else None
+    if scores == "ignore" or options.group_by == NO_GROUPS:
+        groups = []
+    elif options.group_by:
+        groups = [locate(options.group_by, "--group-by")]
+    else:
+        groups = [column for column in names.group_columns(header.names) if column not in sentences]
     warnings = []
     absent = not any(_matches(header, width, entry) for entry in wanted[2:])
     if scores == "ignore" or (scores == "optional" and wanted[2:] and absent):
@@ -114,11 +149,18 @@ def find_layout(table: Table, head: Sequence[Row], options: ReadOptions, scores:
     elif benchmark:
         chosen = [4]
     else:
-        others = [column for column in columns if column.index not in (*sentences, group)]
+        others = [column for column in columns if column.index not in (*sentences, *groups)]
         chosen = _scores_by_name(table, header, others)
         if not chosen:
             candidates = [column for column in others if column.numeric and not column.identifier]
             chosen = _scores_by_content(table, header, candidates, min(sentences))
+            if chosen and header.names and not names.may_be_score_name(header.names[chosen[0]]):
+                if not wanted and scores == "read":
+                    raise ClinsimError(
+                        f"{table.name}: column {chosen[0] + 1}{_names(header, [columns[chosen[0]]])} holds numbers, "
+                        f"but is not named as a score. {_FIX}, and leave out SCORE if there is none"
+                    )
+                chosen = []
             if chosen and (header.names or len(candidates) > 1):
                 warnings.append(
                     f"{table.name}: no column is named as a score, so column {chosen[0] + 1} was taken; "
@@ -133,22 +175,20 @@ def find_layout(table: Table, head: Sequence[Row], options: ReadOptions, scores:
     if len({*sentences, *chosen}) < 2 + len(chosen):
         raise ClinsimError(f"--columns names one column of {table.name} twice. {_FIX}")
     if header.start and not header.certain:
-        warnings.append(f"{table.name}: {table.unit} {head[header.start - 1].number} was taken as the header.")
+        warnings.append(f"{table.name}: {table.unit} {sample[header.start - 1].number} was taken as the header.")
     if header.start > 1:
         warnings.append(
-            f"{table.name}: what is above {table.unit} {head[header.start - 1].number} was taken as a title."
+            f"{table.name}: what is above {table.unit} {sample[header.start - 1].number} was taken as a title."
         )
-    return Layout(header, sentences, tuple(chosen), group, None if benchmark else width, tuple(warnings))
-
-
-def _column(index: int, header: Header, rows: Sequence[Row]) -> _Column:
-    cells = [text for row in rows if index < len(row.cells) and (text := (row.cells[index] or "").strip())]
-    numbers = [
-        number
-        for cell in cells
-        if (number := names.to_number(score_text(cell) if cell[0] == "[" else cell)) is not None
-    ]
-    return _Column(index, header.names[index] if header.names else None, cells, numbers)
+    return Layout(
+        header=header,
+        sentences=sentences,
+        scores=tuple(chosen),
+        groups=tuple(groups),
+        split=None if scores == "ignore" else next((column.index for column in columns if column.splits), None),
+        width=None if benchmark else width,
+        warnings=tuple(warnings),
+    )
 
 
 def _is_plain_text(table: Table, rows: Sequence[Row], columns: Sequence[_Column]) -> bool:
@@ -163,15 +203,6 @@ def _matches(header: Header, width: int, entry: str) -> list[int]:
         return [int(entry) - 1] if 1 <= int(entry) <= width else []
     exact = [index for index, name in enumerate(header.names) if name == entry]
     return exact or [index for index, name in enumerate(header.names) if names.plain(name) == names.plain(entry)]
-
-
-def _locate(table: Table, header: Header, width: int, entry: str, flag: str) -> int:
-    found = _matches(header, width, entry)
-    if len(found) == 1:
-        return found[0]
-    cause = "more than one column" if found else "no column"
-    choices = f"one of {', '.join(filter(None, header.names))}, or " if header.certain else ""
-    raise ClinsimError(f"{table.name} has {cause} {entry!r}. Give {flag} {choices}a position from 1 to {width}")
 
 
 def _positions(columns: Sequence[_Column]) -> str:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from clinsim.data import limits
 from clinsim.data.decoding import numbered_lines
-from clinsim.data.names import is_known_header, to_number
-from clinsim.data.table import Row, filled
+from clinsim.data.names import to_number
+from clinsim.data.table import Row, TableKind, filled
 
 Line = tuple[int, str]
 
@@ -22,18 +22,23 @@ _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}  # the r
 _SNIFFED_LINES = 300
 _DECLARATION = re.compile(r'"?sep=([\t;|,])"?\s*', re.IGNORECASE)
 _LOOSE_CELL = '[{0}](?: *"((?:[^"]|"")*+)" *(?=[{0}\n]|$)|([^{0}\n]*))'  # wholly in quotes, or else as it stands
+_TREC_LINE = re.compile(r"\s*\S+\s+Q?0\s+\S+\s+\S")
+_HEADER_FIT = 2.0  # above any share of rows
 _LOOSE_LINES = 50  # that a record which breaks the rules may span
 
 
-def read_delimited(path: Path, encoding: str) -> tuple[str, Iterator[Row]]:
+def read_delimited(path: Path, encoding: str, kind: TableKind) -> tuple[str, Iterator[Row]]:
     """A description of the dialect, and the rows."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
-    head = list(islice(numbered_lines(path, encoding), _SNIFFED_LINES))
-    declared = _DECLARATION.fullmatch(head[0][1]) if head else None
+    sample = list(islice(numbered_lines(path, encoding), _SNIFFED_LINES))
+    declared = _DECLARATION.fullmatch(sample[0][1]) if sample else None
     start = 1 if declared else 0
-    fits = {separator: _fit(head[start:], separator) for separator in _SEPARATORS}
+    fits = {separator: _fit(sample[start:], separator, kind) for separator in _SEPARATORS}
     separator = declared[1] if declared else max(fits, key=lambda candidate: fits[candidate][0])
-    width = fits[separator][1]
+    fit, width = fits[separator]
+    if kind.spaced and not declared and _is_spaced(sample, fit, width):
+        split = (Row(number, line.split()) for number, line in numbered_lines(path, encoding))
+        return "space-separated", (row for row in split if row.cells)
 
     def rows() -> Iterator[Row]:  # lazy, so that a file past the limits is refused before the pass over its quotes
         lines = islice(numbered_lines(path, encoding), start, None)
@@ -42,18 +47,31 @@ def read_delimited(path: Path, encoding: str) -> tuple[str, Iterator[Row]]:
         else:
             yield from (Row(number, cells) for number, cells, _ in _records(lines, separator, width))
 
-    return f"{_SEPARATORS[separator]}-separated", (row for row in rows() if filled(row.cells))
+    return f"{_SEPARATORS[separator]}-separated", (row for row in rows() if len(row.cells) > 1 or not row.blank)
 
 
-def _fit(head: list[Line], separator: str) -> tuple[float, int]:
+def read_column(path: Path, encoding: str) -> Iterator[Row]:
+    """A file of one column: quotes wrap its cells, and nothing separates them."""
+    return (Row(number, cells) for number, cells, _ in _records(numbered_lines(path, encoding), "\x1f", None))
+
+
+def _is_spaced(sample: list[Line], fit: float, width: int) -> bool:
+    """TREC's files mix spaces and tabs, while BEIR's have tabs between ids that may hold spaces."""
+    lines = [line for _, line in sample if line.strip()]
+    if fit == _HEADER_FIT or sum(len(line.split()) > 2 for line in lines) <= len(lines) / 2:
+        return False
+    return width < 3 or fit < 0.5 or sum(bool(_TREC_LINE.match(line)) for line in lines) > len(lines) / 2
+
+
+def _fit(sample: list[Line], separator: str, kind: TableKind) -> tuple[float, int]:
     """How well a separator explains the first lines, and the usual number of cells under it."""
-    rows = [cells for _, cells, _ in _records(head, separator, None) if filled(cells)]
+    rows = [cells for _, cells, _ in _records(sample, separator, None) if filled(cells)]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     if not widths:
         return 0.0, 1
-    header = next((cells for cells in rows if is_known_header(cells)), None)
+    header = next((cells for cells in rows if kind.is_header(cells)), None)
     if header:
-        return 2.0, len(header)
+        return _HEADER_FIT, len(header)
     width, count = max(widths.items(), key=lambda item: item[::-1])
     if separator == "\t":  # never punctuation, so ragged rows count too
         return widths.total() / len(rows) + 0.1, width

@@ -4,18 +4,19 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from clinsim.data.decoding import suffix_of
 from clinsim.errors import ClinsimError
 
 WHOLE = "all"  # the name of pairs that come with no split
 
-_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm"}
+SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm"}
 _SPLIT_WORDS = {
     "train": {"train", "training"},
     "dev": {"dev", "devel", "development", "val", "valid", "validation"},
     "test": {"test", "testing"},
 }
 _GOLD_WORDS = {"gs", "gold", "labels", "scores"}
-_NOT_DATA = re.compile(r"[.~]|(readme|licen[cs]e|notice|changelog|dataset_infos?|dataset_dict)\b", re.IGNORECASE)
+NOT_DATA = re.compile(r"[.~]|(readme|licen[cs]e|notice|changelog|dataset_infos?|dataset_dict)\b", re.IGNORECASE)
 _SHARD = re.compile(r"-\d+-of-(\d+)")
 
 
@@ -52,7 +53,7 @@ def find_split_files(path: Path) -> SplitFiles:
         found = sorted(
             file
             for file in path.iterdir()
-            if file.suffix.lower() in _SUFFIXES and not _NOT_DATA.match(file.name) and not file.is_dir()
+            if suffix_of(file) in SUFFIXES and not NOT_DATA.match(file.name) and not file.is_dir()
         )
     except OSError as error:
         raise ClinsimError(f"cannot read {path}: {error.strerror}") from None
@@ -72,12 +73,12 @@ def find_split_files(path: Path) -> SplitFiles:
         files["test"].remove(named[0])
         golds[files["test"][0]] = named[0]
     for split, paths in files.items():
-        _check_shards(path, split, paths)
+        check_shards(path, split, paths)
     unused = tuple(file.name for file in found if len(splits_named(file.stem)) != 1)
     return SplitFiles(files, golds, unused)
 
 
-def _check_shards(folder: Path, split: str, paths: list[Path]) -> None:
+def check_shards(folder: Path, split: str, paths: list[Path]) -> None:
     if len({_SHARD.sub("", path.name) for path in paths}) > 1:
         listed = ", ".join(path.name for path in paths)
         raise ClinsimError(f"{folder} has more than one {split} file ({listed}); keep one there")

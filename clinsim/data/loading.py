@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-from clinsim.data.checks import check_trainable, leakage_warnings
-from clinsim.data.columns import PLAIN_TEXT
+from clinsim.data.columns import DEFAULTS, PLAIN_TEXT, ReadOptions
 from clinsim.data.decoding import log
 from clinsim.data.folders import WHOLE
-from clinsim.data.options import DEFAULTS, ReadOptions
 from clinsim.data.pairs import Dataset, Pairs, Scale
 from clinsim.data.sources import Source, read_source
-from clinsim.data.splitting import SPLITS, Assignment, assign_splits
+from clinsim.data.splitting import SPLITS, Assignment, assign_splits, check_trainable, leakage_warnings
 from clinsim.errors import ClinsimError
 
 
@@ -38,14 +36,14 @@ def split_source(source: Source) -> tuple[Dataset, Assignment]:
     check_trainable(source.name, splits)
     warnings = (*source.warnings, *assignment.warnings, *leakage_warnings(splits))
     dataset = Dataset(
-        source.name,
-        source.scale,
-        splits["train"],
-        splits["dev"],
-        splits["test"],
-        source.model_labelled,
-        warnings,
-        source.clinical_sts,
+        name=source.name,
+        scale=source.scale,
+        train=splits["train"],
+        dev=splits["dev"],
+        test=splits["test"],
+        model_labelled=source.model_labelled,
+        warnings=warnings,
+        clinical_sts=source.clinical_sts,
     )
     return dataset, assignment
 
@@ -67,8 +65,14 @@ def load_scored(
         assignment = assign_splits(parts)
         pairs = assignment.apply(parts)[split]
         warnings += assignment.warnings
+    elif split in parts:
+        pairs = parts[split]
+    elif WHOLE in parts or found.test_only:
+        pairs = next(iter(parts.values()))
     else:
-        pairs = parts[split] if split in parts else next(iter(parts.values()))
+        raise ClinsimError(
+            f"{found.name} has no {split} split, only {' and '.join(parts)}. Name the file to use, or its --split"
+        )
     if not pairs:
         raise ClinsimError(f"{found.name} has too few pairs to make a {split} split; name one file to use it whole")
     if pairs.scores is None or found.scale is None:

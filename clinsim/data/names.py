@@ -1,12 +1,13 @@
-"""What people call their columns, and how they write numbers."""
+"""What people and annotation tools call their columns, and how they write numbers and judgements."""
 
 import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from statistics import fmean
 
 from clinsim.data import limits
-from clinsim.data.table import Cell
+from clinsim.data.table import Cell, to_cell
 
 _STEM = "(sentence|sent|sen|s|text|txt|t|question|q|note|snippet|phrase|string|utterance|statement|doc|document|)"
 _NUMBERED = [
@@ -32,6 +33,21 @@ _SCORE = re.compile(
     "(gold|mean|avg|average|final|human|consensus|sts)?(similarity|sim|relatedness|relevance)?(score|label|rating)?s?"
     "|gs|y|target|goldstandard|groundtruth|isduplicate|issimilar|similar"
 )
+# Enough to take a table's only column of numbers, though not to choose among several.
+_SCORE_HINT = re.compile(
+    ".*(similar|related|relevan|paraphras|duplicate|equivalen|match|judg|annotat|rater|rating|label).*"
+    r"|(overall|expert|clinician|doctor|median)?(mark|grade|quality|score|same|value|class)s?|(sim|sts|score)\d*|\d*"
+)
+# The widest first: a patient has visits, and a visit has notes.
+_GROUPS = [
+    re.compile(rf"(first|second|left|right|source|target)?({pattern})[12ab]?")
+    for pattern in (
+        "(patient|pat|pt|subject|subj|person|participant|member)(id|no|nr|num|number|key|code|mrn)"
+        "|patient|participant|mrn|medicalrecordnumber|nhsnumber|usubjid",
+        "(encounter|enc|visit|admission|hadm|stay|icustay|episode)(id|no|nr|num|number|key)",
+        "(note|report|document|doc|query|q|question|group|cluster)id",
+    )
+]
 _RATER = re.compile(
     r"(annotator|rater|judge|reviewer|expert|coder|clinician|doctor)(\d+|[a-z])(score|rating|label)?"
     r"|(score|rating|label)(annotator|rater|judge)?(\d+|[a-z])|(r|ann)\d+"
@@ -45,6 +61,9 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "."}
+
+VERDICTS = {"accept": "1", "reject": "0", "ignore": ""}
+_RATING = re.compile(r"""\[\{["'](?:rating|number)["']: ?([-\d.]+)\}\]""")  # Label Studio's CSV keeps JSON in a cell
 
 
 def plain(name: Cell) -> str:
@@ -74,6 +93,22 @@ def is_score_name(name: str) -> bool:
     return len(bare) > 0 and bare != "s" and _SCORE.fullmatch(bare) is not None
 
 
+def may_be_score_name(name: str) -> bool:
+    return _SCORE_HINT.fullmatch(plain(re.sub(r"[(\[].*", "", name))) is not None
+
+
+def group_columns(header: Sequence[str]) -> list[int]:
+    """The columns named as the id of a patient, visit, note or query: one, or one for each sentence."""
+    names = list(map(plain, header))
+    for pattern in _GROUPS:
+        # Within a tier, the sides of one id have one stem, as in "patient_id_1" and "patient_id_2".
+        stems = {column: match[2] for column, name in enumerate(names) if (match := pattern.fullmatch(name))}
+        if stems:
+            first = min(stems.values(), key=lambda stem: not stem.startswith("q"))
+            return [column for column, stem in stems.items() if stem == first]
+    return []
+
+
 def is_rater_name(name: str) -> bool:
     return _RATER.fullmatch(plain(name)) is not None and not _PLURAL.match(name)
 
@@ -99,3 +134,47 @@ def to_number(cell: Cell, thousands: str = "") -> float | None:
         return _TRUTH.get(text)
     number = float(text.replace(",", "."))
     return number if math.isfinite(number) else None
+
+
+def score_text(cell: Cell) -> Cell:
+    """A score's cell with a tool's wrapping taken off."""
+    if cell is None or cell[:1].isdigit():
+        return cell
+    rating = _RATING.fullmatch(cell.strip())
+    return rating[1] if rating else VERDICTS.get(cell.strip().lower(), cell)
+
+
+def is_ignored(cell: Cell) -> bool:
+    return cell is not None and cell.strip().lower() == "ignore"
+
+
+def json_cell(value: object) -> Cell:
+    """A JSON value as a cell, where a rating in Label Studio's JSON-MIN is its number."""
+    match value:
+        case [{"rating": rating} | {"number": rating}]:
+            return to_cell(rating)
+    return to_cell(value)
+
+
+def flatten_task(record: object) -> object:
+    """A task of Label Studio's full JSON as its data and, for each question, the mean of its annotators."""
+    match record:
+        case {"data": dict(data), "annotations": list(annotations)}:
+            answers: dict[str, list[float]] = {}
+            for annotation in annotations:
+                for name, number in _answers(annotation):
+                    answers.setdefault(name, []).append(number)
+            return {**data, **{name: fmean(numbers) for name, numbers in answers.items()}}
+    return record
+
+
+def _answers(annotation: object) -> list[tuple[str, float]]:
+    if not isinstance(annotation, dict) or annotation.get("was_cancelled"):
+        return []
+    found = []
+    for result in annotation["result"] if isinstance(annotation.get("result"), list) else ():
+        match result:
+            case {"from_name": str(name), "value": {"rating": value} | {"number": value} | {"choices": [value]}}:
+                if (number := to_number(to_cell(value))) is not None:
+                    found.append((name, number))
+    return found

@@ -6,11 +6,15 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import normalize
 
 Pair = tuple[str, str]
 Scale = tuple[float, float]
 
 _WORD = re.compile(r"[^\W_]+")
+# A minus touches a word on one side only ("HIV-", "-2") or is in brackets, unlike a hyphen or a dash.
+_SIGN = r"[+±<>≤≥↑↓]|(?<=\w)-(?![\w-])|(?<![\w-])-(?=\w)|(?<=\()-(?=\))"
+_WORD_OR_SIGN = re.compile(rf"[^\W_]+(?:(?<=\d)[./]\d[^\W_]*)*|{_SIGN}")
 
 
 def fingerprint(value: object) -> str:
@@ -19,8 +23,13 @@ def fingerprint(value: object) -> str:
 
 
 def sentence_key(sentence: str) -> str:
-    """What two sentences share when they differ only in case, spacing and punctuation."""
-    return " ".join(_WORD.findall(sentence.casefold()))
+    """What two sentences share when they differ only in case, spacing and punctuation. A sign is no punctuation."""
+    return " ".join(_WORD_OR_SIGN.findall(normalize("NFC", sentence).casefold().replace("−", "-").replace("–", "-")))
+
+
+def words_key(*sentences: str) -> str:
+    """The words alone, for sentences in any order. Splits are drawn by its hash, so it must never change."""
+    return "\t".join(sorted(" ".join(_WORD.findall(sentence.casefold())) for sentence in sentences))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from clinsim.data.names import to_number
 from clinsim.data.pairs import Scale
@@ -27,18 +28,27 @@ def format_scale(scale: Scale) -> str:
     return f"{scale[0]:g}{':' if scale[0] < 0 else '-'}{scale[1]:g}"
 
 
-def thousands_marks(cells: Iterable[Cell], scale: Scale | None) -> str:
-    """Which of "," and "." separate thousands: "1,200" is 1200 where every score with that mark fits the scale so."""
-    if scale is None or max(map(abs, scale)) < 1000:
-        return ""
+class Marks(NamedTuple):
+    """What a lone "," or "." before three digits means in a column. Any other marks decimals."""
+
+    thousands: str
+    doubtful: str
+
+
+def find_marks(cells: Iterable[Cell], scale: Scale | None) -> Marks:
     written = {cell for cell in cells if cell and to_number(cell) is not None}
-
-    def separates(mark: str) -> bool:
-        lone = [cell for cell in written if re.findall("[,.]", cell) == [mark]]
-        values = [(to_number(cell, mark) or 0, to_number(cell)) for cell in lone]
-        return all(value != as_decimal and scale[0] <= value <= scale[1] for value, as_decimal in values)
-
-    return "".join(filter(separates, ",."))
+    lone = {mark: [cell for cell in written if re.findall("[,.]", cell) == [mark]] for mark in ",."}
+    # Shown by a score such as "3,5" or "0,250", whose mark cannot separate thousands.
+    decimal = {mark: any(to_number(cell, mark) == to_number(cell) for cell in lone[mark]) for mark in ",."}
+    thousands = doubtful = ""
+    for mark, other in ((",", "."), (".", ",")):
+        if decimal[mark] or not lone[mark]:
+            continue
+        if scale and all(scale[0] <= (to_number(cell, mark) or 0) <= scale[1] for cell in lone[mark]):
+            thousands += mark
+        elif decimal[other] or (mark == "," and (scale is None or lone[other])):
+            doubtful += mark
+    return Marks(thousands, doubtful)
 
 
 def infer_scale(scores: Sequence[float], place: Callable[[int], str]) -> tuple[Scale, list[str]]:
@@ -55,6 +65,7 @@ def infer_scale(scores: Sequence[float], place: Callable[[int], str]) -> tuple[S
                 f"{len(scores):,} scores are on. Correct it, give the true scale with --scale, "
                 f"or leave such rows out with --scale {format_scale(usual)} --skip-bad-rows"
             )
+    _check_codes(scores, place)
     low, high = min(scores), max(scores)
     scale = next((known for known in _KNOWN if known[0] <= low and high <= known[1]), None)
     if scale is None:
@@ -67,3 +78,16 @@ def infer_scale(scores: Sequence[float], place: Callable[[int], str]) -> tuple[S
         f"The scale is uncertain: scores run from {low:g} to {high:g}, "
         f"so {format_scale(scale)} was assumed; --scale sets it."
     ]
+
+
+def _check_codes(scores: Sequence[float], place: Callable[[int], str]) -> None:
+    """A code for "no score", such as -1 or 99, would pass for the end of a wider scale."""
+    values = set(scores)
+    for code in (-1, 9, 99):
+        others = values - {code}
+        if code in values and len(others) > 1 and min(others) >= 0 and (code < 0 or max(others) <= 5):
+            scale = format_scale(next((known for known in _KNOWN if max(others) <= known[1]), (0, max(others))))
+            raise ClinsimError(
+                f"{place(scores.index(code))}: the score is {code}, which lies apart from the others and may mean "
+                f"unlabelled. Leave such rows out with --scale {scale} --skip-bad-rows, or give the true --scale"
+            )

@@ -1,26 +1,31 @@
-"""What `--data` can name, where each is looked for, and its pairs as they come, before any split is made."""
+"""What `--data` can name, on disk or on the Hugging Face hub, and its pairs as they come, before any split is made."""
 
+import filecmp
+import json
 import os
 import re
 import shutil
-import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from clinsim.data.columns import Scores
-from clinsim.data.folders import find_split_files
+from clinsim.data.columns import DEFAULTS, ReadOptions, ScoreMode
+from clinsim.data.folders import WHOLE, find_split_files, splits_named
 from clinsim.data.formats import open_table
-from clinsim.data.hub import download_tables, save_table
-from clinsim.data.options import DEFAULTS, ReadOptions
-from clinsim.data.pairs import Pairs, Scale, sentence_key
-from clinsim.data.reader import Reading, read_gold, read_table
+from clinsim.data.pairs import Pairs, Scale, words_key
+from clinsim.data.reader import ParsedFile, read_gold, read_table
 from clinsim.data.scale import infer_scale
+from clinsim.data.splitting import SPLITS
+from clinsim.data.table import Row, Table, require, to_cell
 from clinsim.errors import ClinsimError
+from clinsim.files import replacing
 
 SAMPLE = "sample"
 _SAMPLE_FILE = Path(__file__).with_name("sample.tsv")
 _HUB_PREFIX = "hf:"
+_SCORE_MODES: dict[str, ScoreMode] = {"test": "optional"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ _NAMED = {
 @dataclass(frozen=True)
 class Source:
     name: str
-    readings: tuple[Reading, ...]
+    readings: tuple[ParsedFile, ...]
     parts: dict[str, Pairs]  # by the split that each came as, or WHOLE
     scale: Scale | None  # None where nothing is scored
     scale_inferred: bool
@@ -66,9 +71,14 @@ def read_source(
         return replace(_assemble(SAMPLE, {"train": [reading]}, options), model_labelled=True)
     published = _published(source)
     if published is None:
-        path = _existing_path(source)
+        expanded = os.path.expanduser(source)  # noqa: PTH111 - pathlib raises on an unknown user
+        if not os.path.exists(expanded):  # noqa: PTH110 - pathlib takes "" for ".", and raises on a name too long
+            choices = ", ".join([SAMPLE, *_NAMED])
+            raise ClinsimError(f"no file or folder {source!r}. Data is a path, hf:ID or one of: {choices}")
+        path = Path(expanded)
         return _read_path(Path(os.path.normpath(path.absolute())).name, path, options)
-    options = replace(options, scale=options.scale or published.scale)
+    # --encoding is for the user's own files, such as a --text beside this set.
+    options = replace(options, scale=options.scale or published.scale, encoding=None)
     if folder := _local_copy(source, models):
         found = _read_path(source, folder, options)
     elif offline:
@@ -78,12 +88,14 @@ def read_source(
         )
     else:
         tables = download_tables(published.address, published.hub_factor)
-        readings = {split: [read_table(table, options, _scores(split))] for split, table in tables.items()}
+        readings = {
+            split: [read_table(table, options, _SCORE_MODES.get(split, "read"))] for split, table in tables.items()
+        }
         found = _assemble(source, readings, options)
     parts = found.parts
     if published.by_first_sentence and not options.group_by:
         parts = {
-            split: replace(pairs, groups=tuple(sentence_key(first) for first, _ in pairs.texts))
+            split: replace(pairs, groups=tuple(words_key(first) for first, _ in pairs.texts))
             for split, pairs in parts.items()
         }
     return replace(found, parts=parts, test_only=published.test_only)
@@ -99,20 +111,18 @@ def fetch_dataset(source: str, models: Path) -> None:
     if local is not None and local.resolve() == target.resolve():
         return
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # Renamed into place, so that a cut download is never taken for the whole set.
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
-            staged = Path(scratch, "new")
+        files = [] if local is None else list(filter(Path.is_file, local.iterdir()))  # with its licence
+        if target.exists() and any(target.iterdir()):
+            if all((target / file.name).is_file() and filecmp.cmp(file, target / file.name) for file in files):
+                return
+            raise ClinsimError(f"{target} holds other files, so it is left alone. Name another --to")
+        with replacing(target) as staged:  # so that a cut download is never taken for the whole set
             staged.mkdir()
             if local is None:
                 for split, table in download_tables(published.address, published.hub_factor).items():
                     save_table(table, staged / f"{split}.jsonl")
-            else:
-                for file in filter(Path.is_file, local.iterdir()):  # with its licence
-                    shutil.copyfile(file, staged / file.name)
-            if target.exists():
-                target.rename(Path(scratch, "old"))
-            staged.rename(target)
+            for file in files:
+                shutil.copyfile(file, staged / file.name)
     except OSError as error:
         raise ClinsimError(f"cannot save {source} in {target}: {error.strerror}") from None
 
@@ -121,14 +131,6 @@ def _published(source: str) -> _Published | None:
     if source == _HUB_PREFIX:
         raise ClinsimError("hf: needs a data set's id, as in hf:sentence-transformers/stsb")
     return _Published(source.removeprefix(_HUB_PREFIX)) if source.startswith(_HUB_PREFIX) else _NAMED.get(source)
-
-
-def _existing_path(source: str) -> Path:
-    expanded = os.path.expanduser(source)  # noqa: PTH111 - pathlib raises on an unknown user
-    if not os.path.exists(expanded):  # noqa: PTH110 - pathlib takes "" for ".", and raises on a name too long
-        choices = ", ".join([SAMPLE, *_NAMED])
-        raise ClinsimError(f"no file or folder {source!r}. Data is a path, hf:ID or one of: {choices}")
-    return Path(expanded)
 
 
 def _fetched_folder(source: str, models: Path) -> Path:
@@ -142,16 +144,13 @@ def _local_copy(source: str, models: Path | None) -> Path | None:
     return next(filter(Path.is_dir, places), None)
 
 
-def _scores(split: str) -> Scores:
-    return "optional" if split == "test" else "read"
-
-
 def _read_path(name: str, path: Path, options: ReadOptions) -> Source:
     found = find_split_files(path)
     golds = {file: read_gold(gold, options.encoding) for file, gold in found.golds.items()}
     readings = {
         split: [
-            read_table(open_table(file, options.encoding), options, _scores(split), golds.get(file)) for file in files
+            read_table(open_table(file, options.encoding), options, _SCORE_MODES.get(split, "read"), golds.get(file))
+            for file in files
         ]
         for split, files in found.files.items()
     }
@@ -161,7 +160,7 @@ def _read_path(name: str, path: Path, options: ReadOptions) -> Source:
     return replace(source, warnings=(*source.warnings, *unused), clinical_sts=clinical_sts)
 
 
-def _assemble(name: str, by_split: dict[str, list[Reading]], options: ReadOptions) -> Source:
+def _assemble(name: str, by_split: dict[str, list[ParsedFile]], options: ReadOptions) -> Source:
     readings = tuple(chain.from_iterable(by_split.values()))
     warnings = [warning for reading in readings for warning in reading.warnings]
     scale = options.scale
@@ -169,10 +168,13 @@ def _assemble(name: str, by_split: dict[str, list[Reading]], options: ReadOption
         scale, doubts = _common_scale([reading for reading in readings if reading.pairs.scores])
         warnings += doubts
     parts = {split: _join(shards) for split, shards in by_split.items()}
-    return Source(name, readings, parts, scale, options.scale is None, tuple(warnings))
+    if WHOLE in parts and len(set(named := readings[0].splits)) > 1:
+        rows = {split: [row for row, own in enumerate(named) if own == split] for split in SPLITS}
+        parts = {split: parts[WHOLE].take(own) for split, own in rows.items() if own}
+    return Source(name, readings, parts, scale, scale_inferred=options.scale is None, warnings=tuple(warnings))
 
 
-def _common_scale(readings: list[Reading]) -> tuple[Scale, list[str]]:
+def _common_scale(readings: list[ParsedFile]) -> tuple[Scale, list[str]]:
     def place(index: int) -> str:
         reading, number = [(reading, number) for reading in readings for number in reading.numbers][index]
         return f"{reading.score_place} {number}"
@@ -188,7 +190,7 @@ def _common_scale(readings: list[Reading]) -> tuple[Scale, list[str]]:
     return scale, doubts
 
 
-def _join(shards: list[Reading]) -> Pairs:
+def _join(shards: list[ParsedFile]) -> Pairs:
     parts = [shard.pairs for shard in shards]
     if len({part.scores is None for part in parts}) > 1:
         unscored = next(shard.name for shard in shards if shard.pairs.scores is None)
@@ -198,3 +200,45 @@ def _join(shards: list[Reading]) -> Pairs:
         tuple(score for part in parts for score in part.scores or ()) or None,
         tuple(group for part in parts for group in part.groups or ()) or None,
     )
+
+
+def download_tables(address: str, score_factor: float = 1) -> dict[str, Table]:
+    """The splits of `ID` or `ID:CONFIG`. A set with one split has only "train" or only "test"."""
+    datasets = require("datasets", "Reading a hub data set")
+    # Left on, these tell hosts other than the hub which set is loaded. The environment is read only at import.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
+    repository, _, config = address.partition(":")
+    try:
+        loaded = datasets.load_dataset(repository, config or None)
+    except Exception as error:  # noqa: BLE001 - datasets, the hub client and their HTTP libraries share no base class
+        # Past the download, a message can quote the rows that failed to parse.
+        quotable = isinstance(error, OSError) or str(error).startswith(("Config name", "BuilderConfig"))
+        reason = str(error).strip().partition("\n")[0] if quotable else type(error).__name__
+        raise ClinsimError(
+            f"cannot load {address} from the hub ({reason}). Check the id (hf:ID or hf:ID:CONFIG), give --data a "
+            "local file or folder, or run `distill fetch --to DIR` where there is a network and add --models DIR"
+        ) from None
+    tables = {}
+    for name, rows in loaded.items():
+        for split in splits_named(name)[:1] or (["train"] if len(loaded) == 1 else []):
+            if split in tables:
+                raise ClinsimError(f"{address} has more than one {split} split; save the ones you want in a folder")
+            tables[split] = Table(f"{address} {name}", "hub", "row", _rows(rows, score_factor), rows.column_names)
+    if not tables:
+        raise ClinsimError(f"{address} has no train, validation or test split; save the ones you want in a folder")
+    return tables
+
+
+def _rows(split: Any, score_factor: float) -> Iterator[Row]:
+    for number, record in enumerate(split, 1):
+        if score_factor != 1:
+            record["score"] = round(record["score"] * score_factor, 5)  # drops the noise of float32 and of the product
+        yield Row(number, [to_cell(value) for value in record.values()])
+
+
+def save_table(table: Table, path: Path) -> None:
+    """Every column is kept, so that --columns and --group-by mean the same on the copy."""
+    with path.open("w", encoding="utf-8") as file:
+        for row in table.rows:
+            cells = ([] if cell is None else cell for cell in row.cells)  # a list reads back as None
+            file.write(json.dumps(dict(zip(table.keys or (), cells, strict=True))) + "\n")

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from clinsim.data.checks import count_duplicates, find_overlaps
 from clinsim.data.loading import split_source
 from clinsim.data.pairs import Pairs, Scale
 from clinsim.data.scale import format_scale
 from clinsim.data.sources import Source
-from clinsim.data.splitting import Assignment
+from clinsim.data.splitting import Assignment, count_duplicates, find_overlaps
 from clinsim.errors import ClinsimError
 
 _BINS = 10
@@ -26,7 +25,7 @@ class Summary:
     refusal: str | None
 
     def records(self) -> Iterator[dict[str, object]]:
-        """Every pair that was read, in its file's order."""
+        """Every pair that was read: each given split's, in its file's order."""
         origins = self.assignment.origins if self.assignment else {}
         labels = {(part, row): split for split, (part, rows) in origins.items() for row in rows}
         for part, pairs in self.source.parts.items():
@@ -77,8 +76,8 @@ def summarize(source: Source) -> Summary:
     try:
         dataset, assignment = split_source(source)
     except ClinsimError as refusal:
-        return Summary(source, source.parts, None, source.warnings, str(refusal))
-    return Summary(source, dataset.splits, assignment, dataset.warnings, None)
+        return Summary(source, source.parts, assignment=None, warnings=source.warnings, refusal=str(refusal))
+    return Summary(source, dataset.splits, assignment, warnings=dataset.warnings, refusal=None)
 
 
 def _histogram(scores: Sequence[float], scale: Scale) -> Iterator[str]:

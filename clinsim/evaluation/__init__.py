@@ -1,1 +1,1 @@
-"""Metrics, intervals, tests and probes, and the choice of a bundle by them."""
+"""Metrics, intervals, tests and probes."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from clinsim.data.pairs import Pairs
 from clinsim.evaluation.metrics import mean_interval, pearson, pearson_difference, query_spearmans
-from clinsim.results import Interval
+from clinsim.records import Interval
 
 
 @dataclass(frozen=True)

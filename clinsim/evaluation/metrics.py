@@ -1,14 +1,31 @@
-"""Accuracy and its uncertainty, in NumPy alone so that the light install can evaluate a bundle."""
+"""Accuracy and its uncertainty, in NumPy alone so that clinsim-runtime can evaluate a bundle."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from clinsim.results import Interval, Metrics
+from clinsim.records import Interval, Record
 
 _RESAMPLES = 1000
 _BLOCK = 50  # resamples held in memory at once
+
+
+class Metrics(Record):
+    """Correlations are null where the scores are constant."""
+
+    pearson: float | None
+    spearman: float | None
+    r2: float | None
+    mse: float
+    auc: float | None = None  # only for labels of two values
+    # Only where pairs are grouped by query: means over the queries.
+    query_spearman: float | None = None
+    top_hit: float | None = None  # the share whose best candidate is the reference's best
+    # Only in a search study: of the whole ranking, within the budget.
+    ndcg10: float | None = None
+    mrr: float | None = None
+    recall10: float | None = None
 
 
 def pearson(gold: ArrayLike, predicted: ArrayLike) -> float | None:

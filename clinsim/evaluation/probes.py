@@ -6,13 +6,22 @@ Two model-written sets are built in: plain sentences, and harder ones worded as 
 import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from clinsim.data.formats import open_table
+from clinsim.data.header import SEARCHED_ROWS
+from clinsim.data.names import plain
 from clinsim.data.pairs import Pair, Scale, sentence_key
+from clinsim.data.table import Cell, TableKind, filled
 from clinsim.errors import ClinsimError
-from clinsim.results import ALL_KINDS, NOTES, PLAIN, ProbeDrop, ProbeFailure, ProbeResult
+from clinsim.records import Record
+
+ALL_KINDS = "all"
+PLAIN, NOTES = "plain", "notes"  # the built-in sets of probes
+
 
 _FOLDER = Path(__file__).parents[1] / "data"
 _COLUMNS = ("kind", "sentence", "same", "changed")
@@ -31,6 +40,25 @@ class Probe:
         return set(map(sentence_key, (self.sentence, self.same, self.changed)))
 
 
+class ProbeFailure(Record):
+    sentences: tuple[str, str, str]  # built in, never the user's: the sentence, the same meaning, the changed one
+    same: float
+    changed: float
+
+
+class ProbeResult(Record):
+    """Means over the seeds, for one kind of probe or ALL_KINDS."""
+
+    kind: str
+    split: str
+    count: int
+    right: float  # the share where the same meaning outscores the changed one
+    same_gap: float  # how far below the top of the scale the same meaning is scored
+    swap_shift: float | None  # how far that score moves when the two sentences swap places
+    bundle_wrong: int  # of `bundle_seed` alone, as is `worst`
+    worst: ProbeFailure | None = None
+
+
 def load_probes(seen: Collection[str] = (), name: str = PLAIN) -> tuple[Probe, ...]:
     """A built-in set, less each probe with a sentence whose key is in `seen`, since a model may have learned it."""
     if name == NOTES:
@@ -40,14 +68,16 @@ def load_probes(seen: Collection[str] = (), name: str = PLAIN) -> tuple[Probe, .
     return unseen([Probe(*line.split("\t")) for line in lines], seen)
 
 
-def named_probes(sources: Iterable[str | os.PathLike[str]]) -> dict[str, tuple[Probe, ...]]:
+def named_probes(
+    sources: Iterable[str | os.PathLike[str]], encoding: str | None = None
+) -> dict[str, tuple[Probe, ...]]:
     """Each of a user's files by its name, which is never that of another set."""
     sets: dict[str, tuple[Probe, ...]] = {}
     for source in sources:
         name = Path(source).name
         while name in (*sets, PLAIN, NOTES):
             name += "'"
-        sets[name] = read_probes(source)
+        sets[name] = read_probes(source, encoding=encoding)
     return sets
 
 
@@ -64,35 +94,34 @@ def unseen(probes: Sequence[Probe], seen: Collection[str]) -> tuple[Probe, ...]:
     return tuple(probe for probe in probes if not (seen and any(key in seen for key in probe.keys)))
 
 
-def read_probes(path: str | os.PathLike[str], split: str = "test") -> tuple[Probe, ...]:
-    """Reads a tab-separated file with no quoting. A user's probes are all test probes, so they choose nothing."""
-    try:
-        header, *lines = Path(path).read_text(encoding="utf-8-sig").split("\n")
-    except OSError as error:
-        raise ClinsimError(f"Cannot read the probes {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise ClinsimError(f"The probes {path} are not UTF-8 text. Save the file as UTF-8.") from None
-    names = [name.strip().lower() for name in header.split("\t")]
-    if any(names.count(column) != 1 for column in _COLUMNS):
-        raise ClinsimError(f"The probes {path} need a first line that names, between tabs: {', '.join(_COLUMNS)}.")
+def read_probes(path: str | os.PathLike[str], split: str = "test", encoding: str | None = None) -> tuple[Probe, ...]:
+    """Reads a table in any format. A user's probes are all test probes, so they choose nothing."""
+    table = open_table(Path(path), encoding, TableKind(is_header=_is_header))
+    rows = (row for row in table.rows if not row.blank)
+    header = table.keys or next((row.cells for row in islice(rows, SEARCHED_ROWS) if _is_header(row.cells)), ())
+    if not _is_header(header):
+        raise ClinsimError(f"The probes {path} need a header that names, once each: {', '.join(_COLUMNS)}.")
+    columns = [list(map(plain, header)).index(column) for column in _COLUMNS]
     probes = []
-    for number, line in enumerate(lines, 2):
-        if not line.strip():
-            continue
-        cells = [cell.strip() for cell in line.split("\t")]
-        if len(cells) != len(names):
-            raise ClinsimError(
-                f"Line {number} of {path} has {len(cells)} fields, and its header {len(names)}. Set them apart by tabs."
-            )
-        kind, *sentences = (cells[names.index(column)] for column in _COLUMNS)
+    for row in rows:
+        place = f"{table.name}, {table.unit} {row.number}"
+        if row.fault or len(row.cells) <= max(columns) or filled(row.cells[len(header) :]):
+            cause = row.fault or f"has {len(row.cells)} cells, and its header {len(header)}"
+            raise ClinsimError(f"{place}: {cause}. Correct it.")
+        kind, *sentences = ((row.cells[column] or "").strip() for column in columns)
         if not (kind and all(sentences)):
-            raise ClinsimError(f"Line {number} of {path} has an empty field. Fill it, or remove the line.")
+            raise ClinsimError(f"{place}: has an empty cell. Fill it, or remove the row.")
         if kind == ALL_KINDS:
-            raise ClinsimError(f"Line {number} of {path} has the kind '{ALL_KINDS}', which names the total. Rename it.")
+            raise ClinsimError(f"{place}: has the kind '{ALL_KINDS}', which names the total. Rename it.")
         probes.append(Probe(kind, split, *sentences))
     if not probes:
         raise ClinsimError(f"{path} has no probes. Add a line for each under the header.")
     return tuple(probes)
+
+
+def _is_header(cells: Sequence[Cell]) -> bool:
+    names = list(map(plain, cells))
+    return all(names.count(column) == 1 for column in _COLUMNS)
 
 
 def built_in_keys() -> frozenset[str]:
@@ -127,7 +156,7 @@ def summarize_probes(
     right = ranked_rightly(probes, scores)
     results = []
     for split in ("dev", "test"):
-        for kind, rows in _rows_by_kind(probes, split).items():
+        for kind, rows in rows_by_kind(probes, split).items():
             worst = max(rows, key=lambda row: changed[kept, row] - same[kept, row])
             quoted = quote and (kind, split) == (ALL_KINDS, "test")
             failure = ProbeFailure(
@@ -150,27 +179,7 @@ def summarize_probes(
     return results
 
 
-def probe_drops(probes: Sequence[Probe], after: np.ndarray, before: np.ndarray, against: str) -> list[ProbeDrop]:
-    """The kinds that are clearly worse in `after`, by a one-sided sign test over the test probes."""
-    # Here, since `distill evaluate --probes` runs in the light install, which has no SciPy.
-    from scipy.stats import binomtest
-
-    from clinsim.evaluation.significance import LEVEL
-
-    now, earlier = (ranked_rightly(probes, scores).mean(axis=0) for scores in (after, before))
-    drops = []
-    for kind, rows in _rows_by_kind(probes, "test").items():
-        lost, won = int((now[rows] < earlier[rows]).sum()), int((now[rows] > earlier[rows]).sum())
-        if kind != ALL_KINDS and lost and now[rows].mean() < earlier[rows].mean():
-            p = binomtest(lost, lost + won, alternative="greater").pvalue
-            if p < LEVEL:
-                drops.append(
-                    ProbeDrop(against=against, kind=kind, before=earlier[rows].mean(), after=now[rows].mean(), p=p)
-                )
-    return drops
-
-
-def _rows_by_kind(probes: Sequence[Probe], split: str) -> dict[str, list[int]]:
+def rows_by_kind(probes: Sequence[Probe], split: str) -> dict[str, list[int]]:
     rows: dict[str, list[int]] = {}
     for row, probe in enumerate(probes):
         if probe.split == split:

@@ -2,15 +2,22 @@
 
 import math
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from scipy.stats import mannwhitneyu
 
-from clinsim.results import Comparison, Metrics, Point, Standing, Summary, Variant
-from clinsim.rungs import RUNGS, height
+from clinsim.evaluation.metrics import Metrics
+from clinsim.records import Record
 
 LEVEL = 0.05
 _EXACT_BELOW = 50
+
+
+class Summary(Record):
+    mean: float
+    sd: float | None  # of the sample; null for one value
+    max: float
+    values: list[float]
 
 
 def summarize(values: Sequence[float]) -> Summary:
@@ -34,37 +41,3 @@ def rank_sum_p(first: Sequence[float], second: Sequence[float]) -> float | None:
         return 1.0
     exact = distinct == size and max(len(first), len(second)) < _EXACT_BELOW
     return float(mannwhitneyu(first, second, method="exact" if exact else "asymptotic").pvalue)
-
-
-def nearest_variant(own: Collection[Variant], wanted: Variant) -> Variant:
-    return min(own, key=lambda variant: abs(height(variant) - height(wanted)))
-
-
-def compare_models(points: Sequence[Point]) -> list[Comparison]:
-    """One for each variant. A model without that rung takes part at its nearest."""
-    ladders: dict[str, dict[Variant, Point]] = {}
-    for point in points:
-        if "pearson" in point.over_seeds and point.role != "clinical":  # rules are no model of the paper's kind
-            ladders.setdefault(point.series, {})[point.variant] = point
-    return [
-        _compare(variant, [ladder[nearest_variant(ladder, variant)] for ladder in ladders.values()])
-        for variant in RUNGS
-        if any(variant in ladder for ladder in ladders.values())
-    ]
-
-
-def _compare(variant: Variant, points: list[Point]) -> Comparison:
-    ranked = sorted(points, key=lambda point: -point.over_seeds["pearson"].mean)
-    singles = [point for point in ranked if point.role != "ensemble"] or ranked  # as in the paper
-    best, fastest = singles[0], min(singles, key=lambda point: point.test_seconds.mean)
-    standings = [
-        Standing(
-            point=point.id,
-            pearson_p=None
-            if point is best
-            else rank_sum_p(point.over_seeds["pearson"].values, best.over_seeds["pearson"].values),
-            seconds_p=None if point is fastest else rank_sum_p(point.test_seconds.values, fastest.test_seconds.values),
-        )
-        for point in ranked
-    ]
-    return Comparison(variant=variant, best=best.id, fastest=fastest.id, standings=standings)

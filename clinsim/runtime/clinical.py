@@ -15,12 +15,11 @@ from clinsim.clinical.expansion import Spelled
 from clinsim.clinical.head import ConflictHead, describe
 from clinsim.clinical.lexicon import Lexicon, compiled
 from clinsim.clinical.reading import Reading
+from clinsim.clinical.word_lists import users_part, with_built_in
 from clinsim.errors import ClinsimError
 
 LISTS_FILE = "word-lists.txt"
 CONFLICT_HEAD_FILE = "conflict-head.json"
-
-_CHARACTERS_READ_PER_TOKEN = 20  # a featurizer reads no further, so a long text costs the rules no more
 
 
 class ClinicalManifest(BaseModel):
@@ -38,13 +37,11 @@ class TextReader:
     """The step before the model, which training and scoring share."""
 
     lexicon: Lexicon
-    max_length: int  # the model's
 
     def spell(self, text: str) -> tuple[str, Spelled]:
         """The text as the model is to read it, and as the rules are."""
-        limit = _CHARACTERS_READ_PER_TOKEN * self.max_length
-        spelled = self.lexicon.expander.spell(text[:limit])
-        return spelled.expanded + text[limit:], spelled
+        spelled = self.lexicon.expander.spell(text)
+        return spelled.expanded, spelled
 
     def spell_inputs(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The same for each sentence, or for each pair. Pairs in a row that share a query share its result."""
@@ -76,10 +73,10 @@ class ClinicalLayer:
     strictness: float
 
     @classmethod
-    def load(cls, folder: Path, manifest: ClinicalManifest, max_length: int) -> "ClinicalLayer":
-        lists, weights = ((folder / name).read_text(encoding="utf-8") for name in (LISTS_FILE, CONFLICT_HEAD_FILE))
-        head = ConflictHead.from_json(weights, *manifest.span)
-        return cls(TextReader(compiled(lists), max_length), head, manifest.strictness)
+    def load(cls, folder: Path, manifest: ClinicalManifest) -> "ClinicalLayer":
+        """The built-in lists are this package's, like the rules, so that corrections reach a stored bundle."""
+        head = ConflictHead.from_json((folder / CONFLICT_HEAD_FILE).read_text(encoding="utf-8"), *manifest.span)
+        return cls(TextReader(compiled(with_built_in(read_own_lists(folder)))), head, manifest.strictness)
 
     def adjust(self, pairs: Iterable[tuple[Spelled, Spelled]], scores: np.ndarray) -> np.ndarray:
         if not self.strictness:
@@ -90,12 +87,22 @@ class ClinicalLayer:
         return adjusted
 
 
-def with_strictness(own: ClinicalManifest | None, strictness: float, folder: Path) -> ClinicalManifest:
-    """A caller's strictness in place of the bundle's."""
+def read_own_lists(folder: Path) -> str:
+    """The entries that a clinical bundle's owner added."""
+    return users_part((folder / LISTS_FILE).read_text(encoding="utf-8"))
+
+
+def checked_strictness(strictness: float) -> float:
     if not (isinstance(strictness, Real) and 0 <= float(strictness) < math.inf):
         raise ClinsimError(f"strictness must be a number from 0, not {strictness!r}. Leave it out for the bundle's.")
+    return float(strictness)
+
+
+def with_strictness(own: ClinicalManifest | None, strictness: float, folder: Path) -> ClinicalManifest:
+    """A caller's strictness in place of the bundle's."""
+    strictness = checked_strictness(strictness)
     if own is None:
         raise ClinsimError(
             f"{folder} has no conflict head, so it has no strictness. Use a bundle whose name has -clinical in it."
         )
-    return own.model_copy(update={"strictness": float(strictness)})
+    return own.model_copy(update={"strictness": strictness})

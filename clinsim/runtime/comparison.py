@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from clinsim.clinical.expansion import Spelled
 from clinsim.runtime.featurizer import Run
 
 _HEAD_BATCH = 64
@@ -16,16 +15,14 @@ _HEAD_BATCH = 64
 class Encodings:
     """Texts as an encoder leaves them. Only a comparison with a head needs their tokens."""
 
-    vectors: np.ndarray  # [texts, width], of unit length
+    vectors: np.ndarray  # [texts, width], of unit length unless the model scores by dot product
     truncated: np.ndarray  # [texts]
     tokens: np.ndarray | None = None  # [rows, token width]: every text's states, after one row of zeros for padding
     spans: np.ndarray | None = None  # [texts, 2]: each text's first row there, and its count of rows
-    spelled: Sequence[Spelled] | None = None  # each text, for a clinical bundle's rules
 
-    def __getitem__(self, texts: slice) -> "Encodings":
+    def __getitem__(self, texts: slice | np.ndarray) -> "Encodings":
         spans = None if self.spans is None else self.spans[texts]
-        spelled = None if self.spelled is None else self.spelled[texts]
-        return Encodings(self.vectors[texts], self.truncated[texts], self.tokens, spans, spelled)
+        return Encodings(self.vectors[texts], self.truncated[texts], self.tokens, spans)
 
     def lengths(self, count: int) -> np.ndarray:
         assert self.spans is not None
@@ -54,11 +51,12 @@ class Cosine(BaseModel):
 
     slope: float
     intercept: float
-    low: float
-    high: float
+    low: float | None  # None for a dot product, which has no bounds
+    high: float | None
 
     def on_scale(self, cosines: np.ndarray) -> np.ndarray:
-        return np.clip(self.slope * cosines + self.intercept, self.low, self.high)
+        scores = self.slope * cosines + self.intercept
+        return scores if self.low is None else np.clip(scores, self.low, self.high)
 
     def score(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return self.on_scale(_cosines(left, right))
@@ -72,15 +70,19 @@ class Comparison:
     head: Run | None = None
 
     def score(self, left: Encodings, right: Encodings) -> np.ndarray:
-        """`left` has a text for each of `right`'s, or one query. An index has no tokens, and gets the cosine."""
+        """`left` has a text for each of `right`'s, or one query."""
         cosines = _cosines(left.vectors, right.vectors)
-        if self.head and right.tokens is not None:
+        if self.head:
             by_length = np.argsort(np.maximum(left.lengths(len(cosines)), right.lengths(len(cosines))), kind="stable")
             for start in range(0, len(cosines), _HEAD_BATCH):
                 pairs = by_length[start : start + _HEAD_BATCH]
                 feeds = {"left": left.padded(pairs), "right": right.padded(pairs), "cosine": cosines[pairs, None]}
                 cosines[pairs] = self.head(feeds)[0][:, 0]
         return self.cosine.on_scale(cosines)
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
 def _cosines(left: np.ndarray, right: np.ndarray) -> np.ndarray:

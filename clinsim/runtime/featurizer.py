@@ -18,6 +18,12 @@ class Encoded(NamedTuple):
     truncated: bool
 
 
+class Token(NamedTuple):
+    start: int  # characters
+    stop: int
+    known: bool  # whether the vocabulary has it
+
+
 class Featurizer(Protocol):
     @property
     def settings(self) -> Any:
@@ -28,6 +34,9 @@ class Featurizer(Protocol):
         """Of the frozen vectors that it holds, which count towards a model's size."""
 
     def encode(self, texts: Sequence[Any]) -> list[Encoded]: ...
+
+    def tokens(self, text: str) -> list[Token]:
+        """All of a text's tokens, however many, without the special ones."""
 
     def collate(self, rows: Sequence[Encoded], pad_to: int | None = None) -> Feeds: ...
 

@@ -8,7 +8,7 @@ import numpy as np
 from clinsim.data.pairs import Pair
 from clinsim.errors import ClinsimError
 
-_BLOCK = 256  # texts taken from the caller's container at once: pandas is slow to give them singly
+_BLOCK = 256  # texts taken from an array at once: pandas is slow to give them singly
 
 
 class Texts:
@@ -21,7 +21,7 @@ class Texts:
         self._noun, self._expected = noun, f"the {noun}s as a list of strings"
         array = hasattr(values, "to_numpy") or (isinstance(values, np.ndarray) and values.ndim > 0)
         if not array and not (isinstance(values, Sequence) and _is_ordered(values)):
-            values = _as_list(values, self._expected)
+            values = as_list(values, self._expected)
         self._values, self._array, self._count = values, array, len(values)
         self._taken: list[Any] = []
 
@@ -47,9 +47,9 @@ class Texts:
         start = len(self._taken)
         if count <= start:
             return
-        stop = min(max(count, start + _BLOCK), self._count)
+        stop = min(max(count, start + _BLOCK) if self._array else count, self._count)
         if self._array:
-            self._taken += _as_list(getattr(self._values, "iloc", self._values)[start:stop], self._expected)
+            self._taken += as_list(getattr(self._values, "iloc", self._values)[start:stop], self._expected)
         elif (start, stop) == (0, self._count):
             self._taken += self._values
         else:
@@ -63,7 +63,7 @@ class Texts:
 
 
 def checked_pairs(pairs: Any) -> list[Pair]:
-    rows = _as_list(pairs, 'a list of pairs, such as [("first", "second")]')
+    rows = as_list(pairs, 'a list of pairs, such as [("first", "second")]')
     return [_checked_pair(pair, place) for place, pair in enumerate(rows)]
 
 
@@ -72,7 +72,7 @@ def _is_ordered(values: object) -> bool:
     return isinstance(values, Iterable) and not isinstance(values, (str, bytes, Mapping, Set))
 
 
-def _as_list(values: Any, expected: str) -> list[Any]:
+def as_list(values: Any, expected: str) -> list[Any]:
     if hasattr(values, "to_numpy"):  # a DataFrame iterates over its column names
         values = np.asarray(values)
     if isinstance(values, np.ndarray):

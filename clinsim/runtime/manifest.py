@@ -7,7 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+)
 
 from clinsim.data.pairs import fingerprint
 from clinsim.errors import ClinsimError
@@ -15,12 +23,13 @@ from clinsim.files import checksum
 from clinsim.runtime.clinical import ClinicalManifest
 from clinsim.runtime.comparison import Cosine
 from clinsim.runtime.pair_features import PairFeatureSettings
+from clinsim.runtime.prompts import Prompts
 from clinsim.runtime.sentence_vectors import SentenceVectorSettings
 from clinsim.runtime.token_pairs import TokenPairSettings
 from clinsim.runtime.tokens import TokenSettings
 from clinsim.runtime.word_grid import WordGridSettings
 
-BUNDLE_FORMAT = 2
+BUNDLE_FORMAT = 3
 MANIFEST_FILE = "manifest.json"
 MODEL_FILE = "model.onnx"
 HEAD_FILE = "head.onnx"
@@ -32,15 +41,19 @@ FeaturizerSettings = Annotated[
     Field(discriminator="kind"),
 ]
 
-_SINCE_FORMAT_2 = (
-    "head",
-    "clinical",
-)
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?")
 _COPY_AGAIN = "Copy the whole folder again, or export the model again."
 _DAMAGED = f"is damaged, or is not a clinsim manifest. {_COPY_AGAIN}"
 
 _Schema = TypeVar("_Schema", bound=BaseModel)
+
+
+class Pruning(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    factor: float  # 3 keeps a third of the multiply-adds
+    text: str  # the name of what it was calibrated on
 
 
 class Origin(BaseModel):
@@ -54,6 +67,15 @@ class Origin(BaseModel):
     data: str | None = None
     model_labelled: bool = False
     seed: int | None = None
+    job: Literal["similarity", "relevance"] | None = None  # where it is known
+    pruning: Pruning | None = None
+    unlabelled: bool = False  # whether it learned from its teacher's scores alone
+
+    @model_serializer(mode="wrap")
+    def _without_unset(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that a manifest without them has the same bytes, and the same checksum, in every release."""
+        later = ("job", "pruning", "unlabelled")
+        return {name: value for name, value in write(self).items() if value or name not in later}
 
 
 class Manifest(BaseModel):
@@ -62,7 +84,7 @@ class Manifest(BaseModel):
     format: int = BUNDLE_FORMAT
     version: str
     variant: Literal["onnx", "int8"]
-    scale: tuple[float, float] | None  # null for another's cross-encoder whose output has no bounds
+    scale: tuple[float, float] | None  # null for another's model whose output has no bounds
     featurizer: FeaturizerSettings
     cosine: Cosine | None  # set for two towers, whose graph gives sentence vectors
     batch_size: PositiveInt
@@ -70,6 +92,9 @@ class Manifest(BaseModel):
     origin: Origin
     head: bool = False  # whether the graph gives token states too, and HEAD_FILE compares them
     clinical: ClinicalManifest | None = None  # set where it has word lists and a conflict head
+    prompts: Prompts | None = None
+    max_tokens_per_doc: PositiveInt | None = None  # where it reads only a second text's best sentences
+    inference: bool = False  # whether the graph gives entailment's logit less contradiction's, then less neutral's
     checksums: dict[str, str] = {}
 
     @property
@@ -80,16 +105,16 @@ class Manifest(BaseModel):
     def identity(self) -> str:
         """The same for two bundles only if they give the same sentence vectors."""
         files = {name: value for name, value in self.checksums.items() if name != REFERENCE_FILE}
-        return fingerprint([files, self.featurizer.model_dump()])
+        prompts = [self.prompts.model_dump()] if self.prompts else []
+        return fingerprint([files, self.featurizer.model_dump(), *prompts])
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
     """Seals a folder: every file now in it, and the manifest's own content, gets a checksum."""
     files = [path for path in sorted(folder.iterdir()) if path.name not in (MANIFEST_FILE, CARD_FILE)]
-    content = manifest.model_dump(mode="json") | {"checksums": {path.name: checksum(path) for path in files}}
-    # A bundle that needs nothing of format 2 stays readable by a clinsim that knows only format 1.
-    content["format"] = 2 if any(content[name] for name in _SINCE_FORMAT_2) else 1
-    write_sealed(content, folder)
+    content = manifest.model_dump(mode="json", exclude=None if manifest.inference else {"inference"})
+    content["checksums"] = {path.name: checksum(path) for path in files}
+    write_sealed(content | {"format": BUNDLE_FORMAT}, folder)
 
 
 def write_sealed(content: dict[str, Any], folder: Path) -> None:
@@ -97,16 +122,22 @@ def write_sealed(content: dict[str, Any], folder: Path) -> None:
     (folder / MANIFEST_FILE).write_text(json.dumps(sealed, indent=2) + "\n", encoding="utf-8")
 
 
-def is_cascade(folder: Path) -> bool:
-    return _content(folder).get("kind") == "cascade"
+def kind_of(folder: Path) -> str | None:
+    """Of a bundle of bundles. A bundle of one model has none."""
+    kind = _content(folder).get("kind")
+    return None if kind is None else str(kind)
 
 
 def read_manifest(folder: Path) -> Manifest:
-    if is_cascade(folder):
-        raise ClinsimError(
-            f"{folder} is a cascade of two models. Open it with clinsim.load, or give its folder fast/ or slow/."
-        )
+    if kind_of(folder):
+        parts = " or ".join(f"{path.parent.name}/" for path in sorted(folder.glob(f"*/{MANIFEST_FILE}")))
+        raise ClinsimError(f"{folder} holds two models. Open it with clinsim.load, or give its folder {parts}.")
     return read_sealed(folder, Manifest)
+
+
+def read_origin(folder: Path) -> Origin:
+    """Of a bundle of any kind."""
+    return Origin.model_validate(_content(folder)["origin"])
 
 
 def read_sealed(folder: Path, schema: type[_Schema]) -> _Schema:
@@ -127,7 +158,12 @@ def _content(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST_FILE
     if not path.is_file():
         cause = f"it has no {MANIFEST_FILE}" if folder.is_dir() else "there is no such folder"
-        raise ClinsimError(f"{folder} is not a bundle: {cause}. Give one of the folders under a run's bundles/.")
+        advice = "Give one of the folders under a run's bundles/."
+        if (folder / "config.json").is_file() or (_HUB_ID.fullmatch(folder.as_posix()) and not folder.parent.exists()):
+            advice += f" To make a bundle of a Hugging Face model, run: distill compress {folder.as_posix()}"
+        elif not folder.exists() and len(folder.parts) == 1:  # sentence-transformers takes a name without its owner
+            advice += " To make a bundle of a Hugging Face model, run: distill compress OWNER/NAME"
+        raise ClinsimError(f"{folder} is not a bundle: {cause}. {advice}")
     try:
         content = json.loads(path.read_bytes())
         if content["format"] > BUNDLE_FORMAT:

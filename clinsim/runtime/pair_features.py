@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from clinsim.data.pairs import Pair
 from clinsim.errors import ClinsimError
 from clinsim.runtime.entities import TermFinder
-from clinsim.runtime.featurizer import Encoded, Feeds
+from clinsim.runtime.featurizer import Encoded, Feeds, Token
 from clinsim.runtime.word_table import TABLE_FILES, WordTable
 
 
@@ -54,6 +54,9 @@ class PairFeaturizer:
             values = [feature(left, right) for feature in self._features]
             rows.append(Encoded(values, 1, left.truncated or right.truncated))
         return rows
+
+    def tokens(self, text: str) -> list[Token]:
+        return self.table.tokens(text)
 
     def collate(self, rows: Sequence[Encoded], pad_to: int | None = None) -> Feeds:
         # Rounded, since a last bit that differs between CPUs could send a pair down another branch.

@@ -19,6 +19,10 @@ class PlainText:
         self._pieces = tokenizer.model.tokenize
         self._opening, self._closing = tokenizer.encode("").ids
         self._marks = marks
+        # Whether a pair is the first text's ids, then the second's without its opening, as token types 0 and 1.
+        pair = tokenizer.encode("a", "b")
+        joined = tokenizer.encode("a").ids + tokenizer.encode("b").ids[1:]
+        self.joins_pairs = pair.ids == joined and pair.type_ids == [0, 0, 0, 1, 1]
 
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> "PlainText | None":

@@ -1,242 +1,189 @@
-"""A loaded bundle. It can only predict, and it does not know how it was made."""
+"""What `clinsim.load` returns, whether the bundle holds one model or several."""
 
-import math
 import os
-import time
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from numbers import Integral, Real
 from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from clinsim.clinical.comparison import Conflict, conflicts, conflicts_between
-from clinsim.data.pairs import Scale
+from clinsim.clinical.comparison import Conflict
+from clinsim.clinical.relation import Relation
+from clinsim.data.pairs import Pair, Scale
 from clinsim.errors import ClinsimError, TruncationWarning
-from clinsim.runtime.clinical import ClinicalLayer, with_strictness
-from clinsim.runtime.comparison import Comparison, Encodings
+from clinsim.runtime.duplicates import Duplicates, find_duplicates
 from clinsim.runtime.index import Index, read_index
 from clinsim.runtime.inputs import Texts, checked_pairs
-from clinsim.runtime.manifest import HEAD_FILE, MODEL_FILE, Manifest, read_manifest, readable, verify_files
-from clinsim.runtime.pipeline import Pipeline, Scored
-from clinsim.runtime.ranking import Ranking, Reached, Request, rank, score_until, text_cost
-from clinsim.runtime.session import open_graph
-from clinsim.runtime.windows import best_windows, fit_test, split
+from clinsim.runtime.likeness import RERANKER, Likeness
+from clinsim.runtime.pipeline import Role, Scored
+from clinsim.runtime.ranking import Hit, Ranking, Request
 
-_BLOCK = 4096  # sentences held as tokens at once
-_INDEX_STEP = 256  # a dot product is cheaper than planning for it, so indexed candidates are planned in blocks
+Side = Literal["right", "left"]
 
 
-class Scorer:
-    """Safe to call from several threads: no call changes it."""
+class Scorer(ABC):
+    """It can only predict, and it does not know how it was made. No call changes it, so threads may share it."""
 
-    def __init__(
-        self,
-        bundle: str | os.PathLike[str],
-        threads: int = 1,
-        *,
-        exact: bool = False,
-        windows: bool = False,
-        strictness: float | None = None,
-    ) -> None:
-        if not isinstance(threads, Integral) or threads < 1:
-            raise ClinsimError(f"threads must be a whole number from 1, not {threads!r}.")
-        folder = Path(bundle)
-        with readable(folder):
-            self._manifest: Manifest = read_manifest(folder)
-            verify_files(self._manifest, folder)
-        if strictness is not None:
-            clinical = with_strictness(self._manifest.clinical, strictness, folder)
-            self._manifest = self._manifest.model_copy(update={"clinical": clinical})
-        self._windows: bool = windows
-        self._identity: str = self._manifest.identity
-        self._pipeline: Pipeline = open_pipeline(folder, self._manifest, threads, exact)
-        # A deadline has its own threads, or its batches would queue behind those of another caller's long list.
-        self._deadline_pool: ThreadPoolExecutor | None = ThreadPoolExecutor(threads) if threads > 1 else None
+    identity: str  # a digest of the weights and tokenizer, the same for every copy of the bundle
+    label: str  # its name in its report and card
+    scale: Scale | None  # the lowest and highest score; None for an imported model whose output has no bounds
+    max_length: int  # the tokens in one window: of each text for two towers, or of the pair for a cross-encoder
+    windows: bool  # whether text past that is read; if not, it is cut
+    selects: bool = False  # whether `rerank` reads such a candidate's best sentences, in place of all its windows
+    max_tokens_per_doc: int | None = None  # the budget for those, where even a candidate within the limit has one
+    strictness: float | None  # how much of a conflict head's penalty is taken off a score, where there is one
+    two_towers: bool = False  # whether texts are encoded apart, which `encode` and `index` need
+    verifies: bool = False  # whether an inference model reads the pairs that share a topic
+    _reopen: Callable[[], "Scorer"] | None = None  # set by `load`, and all that a pickle holds
 
-    @property
-    def identity(self) -> str:
-        """A digest of the bundle's weights and tokenizer, the same for every copy of it."""
-        return self._identity
+    @abstractmethod
+    def score_counted(self, pairs: Iterable[Sequence[str]]) -> Scored:
+        """As `score`, but returns the count of pairs not read whole in place of warning."""
 
-    @property
-    def label(self) -> str:
-        """The model's name in its report and card, with its variant."""
-        return f"{self._manifest.origin.label} ({self._manifest.variant})"
+    @abstractmethod
+    def conflicts(self, a: str, b: str) -> list[Conflict]:
+        """As `clinsim.conflicts`, but a clinical bundle adds its owner's lexicon. Only its scores heed them."""
 
-    @property
-    def scale(self) -> Scale | None:
-        """The lowest and highest score, or None for an imported cross-encoder whose output has no bounds."""
-        return self._manifest.scale
+    @abstractmethod
+    def truncate(self, text: str, max_tokens: int, side: Side = "right") -> str:
+        """The text cut to so many of the model's tokens. `side` is the end that is dropped."""
 
-    @property
-    def max_length(self) -> int:
-        """The tokens read of each sentence by two towers, or of the whole pair by a cross-encoder."""
-        return self._manifest.featurizer.max_length
+    @abstractmethod
+    def truncate_pair(self, query: str, text: str, side: Side = "right") -> Pair:
+        """The two texts, cut so that one window holds them. The longer gives way first."""
 
-    @property
-    def two_towers(self) -> bool:
-        """Whether sentences are encoded apart, which `index` needs."""
-        return self._pipeline.encodes_apart
+    @abstractmethod
+    def _rank(self, request: Request, candidates: Texts | Index) -> Ranking: ...
 
-    @property
-    def strictness(self) -> float | None:
-        """How much of its conflict head's penalty is taken off a score, or None for a bundle with no such head."""
-        return self._manifest.clinical.strictness if self._manifest.clinical else None
+    def relations(self, pairs: Iterable[Sequence[str]], *, mutual: bool = False) -> list[Relation]:
+        """Whether each pair agrees or conflicts, and why. The pairs are taken to share a topic.
+
+        Only a verified bundle can find that texts agree: the longer entails the other. If `mutual`, each must.
+        """
+        found = (tuple(self.conflicts(*pair)) for pair in checked_pairs(pairs))
+        return [Relation("conflict" if conflicts else "neutral", conflicts) for conflicts in found]
 
     def score(self, pairs: Iterable[Sequence[str]]) -> np.ndarray:
-        """One score for each pair, on the data's scale. Warns with a count if any pair was truncated."""
+        """One score for each pair, on the data's scale. Warns with a count if some text could not be read."""
         scores, truncated = self.score_counted(pairs)
         if truncated:
-            message = f"{truncated} of {len(scores)} pairs were truncated to {self.max_length} tokens."
-            warnings.warn(message, TruncationWarning, stacklevel=2)
+            warnings.warn(self.describe_unread(truncated, len(scores), "pairs"), TruncationWarning, stacklevel=2)
         return scores
 
-    def score_counted(self, pairs: Iterable[Sequence[str]]) -> Scored:
-        """As `score`, but returns the count of truncated pairs in place of warning."""
-        return self._pipeline.score(checked_pairs(pairs))
-
-    def conflicts(self, a: str, b: str) -> list[Conflict]:
-        """As `clinsim.conflicts`, but a clinical bundle uses its own word lists. Only its scores heed them."""
-        layer = self._pipeline.clinical
-        if layer is None:
-            return conflicts(a, b)
-        return conflicts_between(*next(layer.reader.read(layer.reader.spell_inputs(checked_pairs([(a, b)]))[1])))
-
     def rerank(
-        self, query: str, candidates: Iterable[str] | Index, top_k: int | None = None, budget_ms: float | None = None
+        self,
+        query: str,
+        candidates: Iterable[str] | Index,
+        top_k: int | None = None,
+        budget_ms: float | None = None,
+        *,
+        depth: int | None = None,
+        max_tokens_per_doc: int | None = None,
     ) -> Ranking:
-        """Scores candidates in the order given until `budget_ms` runs out, and returns the best of those reached."""
-        started = time.perf_counter()
-        if not isinstance(query, str):
-            raise ClinsimError(f"The query must be a string, not {type(query).__name__}.")
-        if top_k is not None and not (isinstance(top_k, Integral) and top_k >= 0):
-            raise ClinsimError(f"top_k must be a whole number from 0, not {top_k!r}. Pass None for every candidate.")
-        if budget_ms is not None and not (isinstance(budget_ms, Real) and budget_ms > 0):
-            raise ClinsimError(f"budget_ms must be a number above 0, not {budget_ms!r}. Pass None for no deadline.")
-        offered = self._own(candidates) if isinstance(candidates, Index) else Texts(candidates, "candidate")
-        return self._rank(Request(query, top_k, started, math.inf if budget_ms is None else budget_ms / 1000), offered)
+        """The `top_k` best. Candidates are scored in the order given, to `depth` or until `budget_ms` runs out.
+
+        Of a candidate with more than `max_tokens_per_doc`, only the best sentences are read, and its hit names them.
+        """
+        request = Request.of(query, top_k, budget_ms, depth, max_tokens_per_doc)
+        if isinstance(candidates, Index):
+            if max_tokens_per_doc or self.max_tokens_per_doc:
+                raise ClinsimError("An index holds whole texts, so it takes no max_tokens_per_doc. Pass the texts.")
+            return self._rank(request, self._own(candidates))
+        texts = Texts(candidates, "candidate")
+        ranking = self._rank(request, texts)
+        if not (request.documents and (read := request.documents.read)):
+            return ranking
+        hits = (Hit(hit.index, hit.score, hit.scored_by, read.get(texts[hit.index])) for hit in ranking.ranked)
+        return replace(ranking, ranked=tuple(hits))
+
+    def duplicates(self, texts: Iterable[str], threshold: float | None = None) -> list[list[int]]:
+        """Groups of two or more positions in `texts` that say the same. No group holds two texts that conflict.
+
+        `threshold` is the score from which two texts are near. A verified bundle merges near texts that agree. Any
+        other merges those with the same terms or, if given a threshold, all in which the rules find no conflict.
+        """
+        found = self.find_duplicates(texts, threshold)
+        if found.unreadable:
+            message = (
+                f"{found.unreadable:,} texts are in a script that the model cannot read, so only copies join them."
+            )
+            warnings.warn(message, TruncationWarning, stacklevel=2)
+        return found.groups
+
+    def find_duplicates(
+        self, texts: Iterable[str], threshold: float | None = None, *, progress: bool = False
+    ) -> Duplicates:
+        """As `duplicates`, with the near pairs that were kept apart and why. `progress` goes to standard error."""
+        if not self.windows:
+            raise ClinsimError(
+                "Texts that are cut could differ unseen. To find duplicates, load without windows=False."
+            )
+        verify = self.relations if self.verifies else None
+        return find_duplicates(Texts(texts, "text")[:], self._likeness(), verify, threshold, progress=progress)
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
-        """One unit vector for each text, as float32 rows. Warns with a count if any text was truncated."""
-        vectors, truncated = self.encode_counted(texts)
-        if truncated:
-            message = f"{truncated} of {len(vectors)} texts were truncated to {self.max_length} tokens."
-            warnings.warn(message, TruncationWarning, stacklevel=2)
-        return vectors
+        """One vector for each text, as float32 rows. Warns with a count if some text could not be read."""
+        return self._encode(texts, "default")
 
-    def encode_counted(self, texts: Iterable[str]) -> tuple[np.ndarray, int]:
-        """As `encode`, but returns the count of truncated texts in place of warning."""
-        if not self.two_towers:
-            raise ClinsimError(
-                "This model reads both sentences together, so it has no vector for one text. "
-                "Use score or rerank, or a two-tower bundle such as bilstm or tower."
-            )
-        vectors, cut = self._vectors(Texts(texts, "text"))
-        return vectors, int(cut.sum())
+    def encode_query(self, texts: Iterable[str]) -> np.ndarray:
+        """As `encode`, after the prompt that the model has for queries, if any."""
+        return self._encode(texts, "query")
+
+    def encode_document(self, texts: Iterable[str]) -> np.ndarray:
+        """As `encode`, after the prompt that the model has for documents, if any."""
+        return self._encode(texts, "document")
+
+    def encode_counted(self, texts: Iterable[str], role: Role = "default") -> tuple[np.ndarray, int]:
+        """As `encode`, but returns that count in place of warning."""
+        raise ClinsimError(
+            "This model reads both sentences together, so it has no vector for one text. "
+            "Use score or rerank, or a two-tower bundle such as bilstm or tower."
+        )
+
+    def encode_raw(self, texts: Iterable[str], role: Role = "default") -> tuple[np.ndarray, int]:
+        """As `encode_counted`, but at the checkpoint's own lengths where it does not normalize its vectors."""
+        return self.encode_counted(texts, role)
 
     def index(self, candidates: Iterable[str]) -> Index:
-        """Encodes candidates once, so that `rerank` has only the query left to encode."""
-        if not self.two_towers:
-            raise ClinsimError("This model reads both sentences together, so it has no index. Pass texts to rerank.")
-        texts = Texts(candidates, "candidate")
-        if not texts:
-            raise ClinsimError("There are no candidates to index. Pass at least one.")
-        return Index(*self._vectors(texts), self._identity)
+        """Encodes candidates once, so that `rerank` has to read only the query and the few best of them."""
+        raise ClinsimError("This model reads both sentences together, so it has no index. Pass texts to rerank.")
 
     def load_index(self, path: str | os.PathLike[str]) -> Index:
         """Reads what `Index.save` wrote, unless another model made it."""
         return self._own(read_index(Path(path)))
 
-    def _vectors(self, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
-        """Each text's vector, and whether it was truncated."""
-        texts.check_all()
-        blocks = [texts[at : at + _BLOCK] for at in range(0, len(texts), _BLOCK)] or [[""]]  # gives the width
-        vectors, cut = zip(*map(self._pipeline.outputs, blocks), strict=True)
-        return np.concatenate(vectors)[: len(texts)], np.concatenate(cut)[: len(texts)]
-
-    def _own(self, index: Index) -> Index:
-        if index._model != self._identity:
-            raise ClinsimError("This index was made by another model. Encode the candidates again with this one.")
-        return index
-
-    def _rank(self, request: Request, candidates: Texts | Index) -> Ranking:
-        return rank(self._reach(request, candidates), len(candidates), request.top_k)
-
-    def _reach(self, request: Request, candidates: Texts | Index) -> Reached:
-        """Scores candidates in the order given, until they or the budget run out."""
-        timed = request.budget_seconds < math.inf
-        pipeline = replace(self._pipeline, pool=self._deadline_pool) if timed else self._pipeline
-        read, count = _reader(pipeline, request.query), len(candidates)
-        limit = self.max_length
-        query_tokens = 0 if self.two_towers else text_cost(request.query, limit)
-        if isinstance(candidates, Index):
-            if self._windows:
-                raise ClinsimError("An index holds one vector for each text, so it has no windows. Pass the texts.")
-            vectors = Encodings(candidates._vectors, candidates._truncated)
-            return _in_chunks(lambda start, stop: read(vectors[start:stop]), lambda _: 1.0, count, request, _INDEX_STEP)
-        if not timed:
-            candidates.check_all()  # so that a fault at the end wastes no work
-        if self._windows:
-            fits = fit_test(pipeline, request.query)
-            windows = (split(candidates[place], fits, limit) for place in range(count))
-            return best_windows(windows, read, lambda text: text_cost(text, limit, query_tokens), request)
-        return _in_chunks(
-            lambda start, stop: read(candidates[start:stop]),
-            lambda place: text_cost(candidates[place], limit, query_tokens),
-            count,
-            request,
+    def describe_unread(self, count: int, total: int, noun: str) -> str:
+        if self.windows:
+            return f"{count:,} of {total:,} {noun} are in a script that the model cannot read."
+        return (
+            f"{count:,} of {total:,} {noun} were truncated to {self.max_length} tokens, "
+            "or are in a script that the model cannot read."
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._reopen is None:
+            raise TypeError("Only a model from clinsim.load can be pickled.")
+        return self._reopen, ()
 
-def _reader(pipeline: Pipeline, query: str) -> Callable[[list[str] | Encodings], Reached]:
-    """Scores texts, or an index's vectors, against a query that two towers encode only once."""
-    encoded = pipeline.encode([query]) if pipeline.encodes_apart else None
+    def __copy__(self) -> Self:
+        return self
 
-    def read(given: list[str] | Encodings) -> Reached:
-        if encoded is None:
-            assert isinstance(given, list)
-            scores, cut = pipeline.outputs([(query, text) for text in given])
-            return Reached(scores[:, 0], cut)
-        others = pipeline.encode(given) if isinstance(given, list) else given
-        return Reached(pipeline.compare(encoded, others).scores, encoded.truncated | others.truncated)
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
-    return read
+    def _encode(self, texts: Iterable[str], role: Role) -> np.ndarray:
+        vectors, truncated = self.encode_counted(texts, role)
+        if truncated:
+            warnings.warn(self.describe_unread(truncated, len(vectors), "texts"), TruncationWarning, stacklevel=3)
+        return vectors
 
+    def _likeness(self) -> Likeness:
+        raise ClinsimError(RERANKER)
 
-def _in_chunks(
-    score_range: Callable[[int, int], Reached],
-    cost_of: Callable[[int], float],
-    count: int,
-    request: Request,
-    step: int = 1,
-) -> Reached:
-    if request.budget_seconds == math.inf:
-        return Reached.of([score_range(start, start + _BLOCK) for start in range(0, count, _BLOCK)])
-    started, budget = request.started, request.budget_seconds
-    return Reached.of(score_until(score_range, cost_of, count, started, budget, request.top_k, step))
-
-
-def open_pipeline(folder: Path, manifest: Manifest, threads: int, exact: bool) -> Pipeline:
-    """Opens a bundle's featurizer and graphs, without checking its files."""
-    try:
-        featurizer, run = manifest.featurizer.load(folder), open_graph(folder / MODEL_FILE)
-        head = open_graph(folder / HEAD_FILE) if manifest.head else None
-    except ClinsimError:
-        raise
-    except Exception as error:  # the errors of ONNX Runtime and tokenizers share no narrower class
-        reason = str(error).strip().partition("\n")[0]
-        raise ClinsimError(
-            f"The files of {folder} are whole, but cannot be opened here ({reason}). "
-            "Upgrade onnxruntime and tokenizers to the versions that exported it."
-        ) from error
-    pool = ThreadPoolExecutor(threads) if threads > 1 else None
-    comparison = Comparison(manifest.cosine, head) if manifest.cosine else None
-    batch_size = 1 if exact else manifest.batch_size
-    limit = manifest.featurizer.max_length
-    clinical = ClinicalLayer.load(folder, manifest.clinical, limit) if manifest.clinical else None
-    return Pipeline(
-        featurizer, run, comparison, batch_size, pool=pool, batch_tokens=manifest.batch_tokens, clinical=clinical
-    )
+    def _own(self, index: Index) -> Index:
+        if index._model != self.identity:
+            raise ClinsimError("This index was made by another model. Encode the candidates again with this one.")
+        return index

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from clinsim.errors import ClinsimError
+from clinsim.runtime.featurizer import Token
 
 MAGIC = struct.pack("<i", 793712314)
 
@@ -63,6 +64,9 @@ class Sent2Vec:
 
     def _refusal(self, cause: str) -> ClinsimError:
         return ClinsimError(f"{self._path.name} {cause}. Download the sent2vec .bin file again, or name another.")
+
+    def tokens(self, text: str) -> list[Token]:
+        return [Token(*word.span(), known=word[0].lower().encode() in self._ids) for word in re.finditer(r"\w+", text)]
 
     def embed(self, text: str) -> np.ndarray:
         """The mean of the rows of the known words and their n-grams, or zeros if there are none."""

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from clinsim.data.pairs import Pair
-from clinsim.runtime.featurizer import Encoded, Feeds
+from clinsim.runtime.featurizer import Encoded, Feeds, Token
 from clinsim.runtime.linked_file import LinkedFile
 from clinsim.runtime.sent2vec import Sent2Vec
 from clinsim.runtime.word_table import TABLE_FILES, WordTable, unit_rows
@@ -59,6 +59,9 @@ class SentenceVectorFeaturizer:
         words = split_words(text)
         kept = content_words(words[:limit]) or words[:limit]
         return self.source.embed(" ".join(kept)), cut or len(words) > limit
+
+    def tokens(self, text: str) -> list[Token]:
+        return self.source.tokens(text)
 
     def collate(self, rows: Sequence[Encoded], pad_to: int | None = None) -> Feeds:
         vectors = unit_rows(np.array([row.values for row in rows], np.float32))

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from clinsim.data.pairs import Pair
-from clinsim.runtime.featurizer import Encoded, Feeds
+from clinsim.runtime.featurizer import Encoded, Feeds, Token
 from clinsim.runtime.word_table import TABLE_FILES, WordTable
 from clinsim.runtime.words import clipped
 
@@ -51,6 +51,9 @@ class WordGridFeaturizer:
             text, encoding = ".", self.table.cut(".")  # pooling needs a word
         words = [text[start:end].lower() for start, end in encoding.offsets[:limit]]
         return encoding.ids[:limit], words, cut or len(encoding) > limit
+
+    def tokens(self, text: str) -> list[Token]:
+        return self.table.tokens(text)
 
     def collate(self, rows: Sequence[Encoded], pad_to: int | None = None) -> Feeds:
         """Arrays shaped [batch, tokens, side, ...]. Padding repeats the last word, which max pooling cannot see."""

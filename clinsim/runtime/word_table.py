@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
-from clinsim.runtime.tokens import TOKENIZER_FILE
+from clinsim.runtime.featurizer import Token
+from clinsim.runtime.tokens import TOKENIZER_FILE, tokens_of
 
 VECTORS_FILE = "vectors.npy"  # float16, [tokens, width], with a mean squared length of 1
 RARITY_FILE = "rarity.npy"  # from 0 for "the" to 1 for a rare token
@@ -29,6 +30,9 @@ class WordTable:
 
     def cut(self, text: str) -> Encoding:
         return self._tokenizer.encode(text, add_special_tokens=False)
+
+    def tokens(self, text: str) -> list[Token]:
+        return tokens_of(self._tokenizer, text)
 
     def vectors(self, ids: list[int] | np.ndarray) -> np.ndarray:
         return self._vectors[ids].astype(np.float32)

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from enum import IntEnum
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Protocol
 
@@ -23,6 +24,9 @@ from clinsim.serve.answers import About, Answer
 Work = Callable[[Scorer], Answer]  # it may cross to another process, so it is a partial of a module's function
 
 log = logging.getLogger("clinsim.serve")
+
+# A terminal or a supervisor sends these to every process of the group. Workers go on until the server has answered.
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Lane(IntEnum):
@@ -37,6 +41,7 @@ class WorkFailed(Exception):
 class Worker(Protocol):
     about: About
     ready: bool
+    failure: ClinsimError | None  # why it will never be ready again
 
     def run(self, lane: Lane, work: Work) -> Answer:
         """Blocks until the work is done. Raises ClinsimError for a fault of the request's, and otherwise WorkFailed."""
@@ -44,6 +49,7 @@ class Worker(Protocol):
 
 class LocalWorker:
     ready = True
+    failure: ClinsimError | None = None
 
     def __init__(self, model: Scorer) -> None:
         self._model, self.about = model, About.of(model)
@@ -67,6 +73,7 @@ class ProcessWorker:
         self._open_model = open_model
         self.ready, self._stopped = False, False
         self.failure: ClinsimError | None = None
+        self._starting = threading.Lock()  # a process started after `stop` would keep the server from exiting
         self._start()
 
     def run(self, lane: Lane, work: Work) -> Answer:
@@ -91,15 +98,17 @@ class ProcessWorker:
         threading.Thread(target=self._replace_when_dead, daemon=True).start()
 
     def stop(self) -> None:
-        self._stopped = True
-        self._process.kill()
+        with self._starting:
+            self._stopped = True
+            self._process.kill()
 
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")  # ONNX Runtime and tokenizers are not safe across a fork
         ours, theirs = zip(*(context.Pipe() for _ in Lane), strict=True)
         self._new_pipes = ours  # no request may use them until the model has loaded
         self._process = context.Process(target=_work_until_closed, args=(self._open_model, theirs), daemon=True)
-        self._process.start()
+        with _stop_signals_blocked():
+            self._process.start()
         for pipe in theirs:
             pipe.close()
 
@@ -119,11 +128,12 @@ class ProcessWorker:
         while True:
             self._process.join()
             self.ready = False
-            if self._stopped:
-                return
-            log.error("A worker ended with status %s. Starting another.", self._process.exitcode)
             try:
-                self._start()
+                with self._starting:
+                    if self._stopped:
+                        return
+                    log.error("A worker ended with status %s. Starting another.", self._process.exitcode)
+                    self._start()
                 if self._loaded() != self.about:
                     raise ClinsimError("The bundle has changed on disk since the server started. Start it again.")
             except (ClinsimError, OSError) as error:
@@ -134,17 +144,12 @@ class ProcessWorker:
 
 @contextmanager
 def worker_processes(open_model: Callable[[], Scorer], count: int) -> Iterator[list[ProcessWorker]]:
-    """Starts `count` workers, which load side by side, and ends them with the block. Call it from the main thread."""
+    """Starts `count` workers, which load side by side, and ends them with the block."""
     with ExitStack() as stack:
         workers = []
-        # They inherit this, so a Ctrl-C during their imports prints no traceback.
-        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        try:
-            for _ in range(count):
-                workers.append(ProcessWorker(open_model))
-                stack.callback(workers[-1].stop)
-        finally:
-            signal.signal(signal.SIGINT, on_interrupt)
+        for _ in range(count):
+            workers.append(ProcessWorker(open_model))
+            stack.callback(workers[-1].stop)
         for worker in workers:
             worker.supervise()
         yield workers
@@ -156,8 +161,20 @@ def shorten_pauses() -> None:
     gc.freeze()  # a large body sets off full collections, which would walk every imported object
 
 
+@contextmanager
+def _stop_signals_blocked() -> Iterator[None]:
+    """A process started in the block inherits it, and so is safe during its imports too."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            resource_tracker.ensure_running()  # starting it unblocks them
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
+
+
 def _work_until_closed(open_model: Callable[[], Scorer], pipes: tuple[Connection, ...]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server first finishes the requests that it holds
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
     shorten_pauses()
     with suppress(OSError):
         try:

@@ -11,14 +11,18 @@ from functools import partial
 import numpy as np
 
 from clinsim.data.pairs import Pair
-from clinsim.results import INDEXED_LIMIT, Interval, Record
+from clinsim.records import Interval, Record
 from clinsim.runtime import Index, Scorer
+from clinsim.runtime.cascade import Cascade
+from clinsim.runtime.verified import VERIFIED_HITS, Verified
 from clinsim.timing.throughput import spread_sample
 
+INDEXED_LIMIT = 100_000
 _QUERIES = 20  # the fewest that have a 95th percentile
 _CLOSE_ENOUGH = 0.05
 _STALL_RETRIES = 2
 _TOP_K = 10
+_INDEXED_TEXTS = 300
 _OWN_CORE = 0.9  # CPU time over wall time; below it, something else had the core
 _MOST = 10**7
 
@@ -43,10 +47,10 @@ class Trials:
     def core_shared(self) -> bool:
         return self._cpu < _OWN_CORE * self._wall
 
-    def times_ms(self, queries: Mapping[str, Query]) -> dict[str, list[float]]:
+    def times_ms(self, queries: Mapping[str, Query], count: int = _QUERIES) -> dict[str, list[float]]:
         """A model stops at its second late query, which already puts its 95th percentile over the budget."""
         times: dict[str, list[float]] = {name: [] for name in queries}
-        for number in range(_QUERIES):
+        for number in range(count):
             for name in self._generator.permutation(list(queries)).tolist():
                 if sum(took > self._budget_ms for took in times[name]) < 2:
                     wall, cpu, started = time.perf_counter(), time.process_time(), self._clock()
@@ -87,15 +91,27 @@ class Trials:
         searches = {}
         for name, scorer in scorers.items():
             guess = int(pairs_in_budget[name] * (1.5 if scorer.two_towers else 0.7))
+            if scorer.verifies:  # its time for a pair is mostly the verifier's, which reads only the best
+                guess = self._extrapolated(scorer, pairs)
             search = search_largest(self._budget_ms, guess, *(known or {}).get(name, (0, _MOST)))
             searches[name] = (search, partial(_reranking, scorer, pairs))
         return self.search(searches)
+
+    def _extrapolated(self, scorer: Scorer, pairs: Sequence[Pair]) -> int:
+        """A first guess where a query has a fixed cost, beside that of each candidate."""
+        few, many = VERIFIED_HITS, 10 * VERIFIED_HITS
+        while True:
+            times = self.times_ms({str(count): _reranking(scorer, pairs, count) for count in (few, many)}, count=3)
+            short, long = (float(np.median(times[str(count)])) for count in (few, many))
+            if long > min(2 * short, self._budget_ms) or many > _MOST / 8:
+                return int(few + (many - few) * max(self._budget_ms - short, 0) / max(long - short, 1e-3))
+            many *= 8
 
     def indexed_capacities(self, scorers: Mapping[str, Scorer], pairs: Sequence[Pair]) -> dict[str, Capacity]:
         """The same with the candidates encoded beforehand, for the models that can do that."""
         return self.search(
             {
-                name: (search_largest(self._budget_ms, INDEXED_LIMIT, 0, INDEXED_LIMIT), partial(_indexed, one, pairs))
+                name: (search_largest(self._budget_ms, INDEXED_LIMIT, 0, INDEXED_LIMIT), _indexed(one, pairs))
                 for name, one in scorers.items()
                 if one.two_towers
             }
@@ -115,7 +131,7 @@ def search_largest(budget_ms: float, guess: int, passed: int = 0, most: int = _M
         else:
             failed = count
         if failed - passed <= max(1, _CLOSE_ENOUGH * passed):
-            # A failure that the pace just below it cannot explain was a stall of the machine, and sets no limit.
+            # A failure that the speed just below it cannot explain was a stall of the machine, and sets no limit.
             stalled = failed <= most and passed_ms * failed < budget_ms * (1 - _CLOSE_ENOUGH) * passed
             if not (stalled and retries):
                 return passed
@@ -130,7 +146,7 @@ def _p95(times: Sequence[float]) -> float:
 
 
 def _reach(count: int, times: Sequence[float] | None) -> Interval | None:
-    """The counts that the trial's pace would allow at the ends of its 95th percentile's interval."""
+    """The counts that the trial's speed would allow at the ends of its 95th percentile's interval."""
     if not times:
         return None
     draws = np.percentile(np.random.default_rng(0).choice(times, (200, len(times))), 95, axis=1)
@@ -143,16 +159,30 @@ def _reranking(scorer: Scorer, pairs: Sequence[Pair], count: int) -> Query:
     queries, pool = _queries(pairs), [pairs[place][1] for place in np.random.default_rng(0).permutation(len(pairs))]
     # Each query meets other candidates, as it would in a search engine.
     lists = [[pool[(number * count + n) % len(pool)] for n in range(count)] for number in range(_QUERIES)]
-    return lambda number: scorer.rerank(queries[number], lists[number], top_k=_TOP_K)
+    # A cascade's slow model reads at least `top_k`, and is to be timed at the depth that was chosen for it.
+    top_k = 1 if isinstance(scorer, Cascade) else _TOP_K
+    return lambda number: _rerank(scorer, queries[number], lists[number], top_k, pool)
 
 
-def _indexed(scorer: Scorer, pairs: Sequence[Pair], count: int) -> Query:
-    queries = _queries(pairs)
-    # A dot product costs the same whatever the vector holds, so a few real ones are repeated.
-    seed = scorer.index(queries)
-    rows = np.arange(count) % len(seed)
-    index = Index(seed._vectors[rows], seed._truncated[rows], seed._model)
-    return lambda number: scorer.rerank(queries[number], index, top_k=_TOP_K)
+def _rerank(scorer: Scorer, query: str, candidates: Sequence[str] | Index, top_k: int, pool: Sequence[str]) -> None:
+    """A verified bundle must also verify its ten best, though few of a sample's texts share the query's topic."""
+    if not isinstance(scorer, Verified):
+        scorer.rerank(query, candidates, top_k=top_k)
+        return
+    read = scorer.rerank(query, candidates, top_k=top_k, depth=VERIFIED_HITS).depths[-1] if scorer.strictness else 0
+    scorer.examine([(query, text) for text in pool[: min(VERIFIED_HITS, len(candidates)) - read]])
+
+
+def _indexed(scorer: Scorer, pairs: Sequence[Pair]) -> Callable[[int], Query]:
+    # Real texts, repeated: a head or the rules read the best of them again, and how many depends on the texts.
+    queries, texts = _queries(pairs), [second for _, second in spread_sample(pairs, _INDEXED_TEXTS)]
+    seed = scorer.index(texts)
+
+    def with_count(count: int) -> Query:
+        index = seed._repeated(count)
+        return lambda number: _rerank(scorer, queries[number], index, _TOP_K, texts)
+
+    return with_count
 
 
 def _queries(pairs: Sequence[Pair]) -> list[str]:

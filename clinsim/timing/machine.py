@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 from clinsim.data.pairs import fingerprint
-from clinsim.results import Machine
+from clinsim.records import Record
 
 # Libraries size their pools from these when they load, so they go into a timing process's environment.
 ONE_THREAD = {
@@ -15,6 +15,14 @@ ONE_THREAD = {
     "OPENBLAS_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }
+
+
+class Machine(Record):
+    cpu: str
+    cores: int
+    vnni: bool | None
+    system: str
+    versions: dict[str, str]
 
 
 def usable_cores() -> int:

@@ -14,7 +14,7 @@ import numpy as np
 
 from clinsim.data.pairs import Pair
 from clinsim.progress import track
-from clinsim.results import Interval, Record
+from clinsim.records import Interval, Record
 
 ScoreCall = Callable[[Sequence[Pair]], object]
 
@@ -142,7 +142,7 @@ def throughputs(seconds: np.ndarray, pairs: Sequence[int], shares: np.ndarray, p
 
 
 def _rates(logs: np.ndarray) -> np.ndarray:
-    """The median of each workload's ratio to its round, at the pace of the median round."""
+    """The median of each workload's ratio to its round, at the speed of the median round."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a workload with no turn
         rounds = np.nanmean(logs - np.nanmedian(logs, axis=1, keepdims=True), axis=0)
         return np.exp(np.nanmedian(logs - rounds, axis=1) + np.median(rounds))

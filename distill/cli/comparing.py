@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from distill.cli.options import (
+from clinsim.cli.options import (
     ColumnsOption,
     EncodingOption,
     GroupByOption,

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from distill.cli.options import (
+from clinsim.cli.options import (
     ColumnsOption,
     EncodingOption,
     GroupByOption,
@@ -25,7 +25,7 @@ def onnx(
     out: OutOption,
     activation: Annotated[
         Literal["sigmoid", "identity"] | None,
-        typer.Option(help="For another's cross-encoder. By default, what its config declares."),
+        typer.Option(help="For another's cross-encoder. By default, what its config declares, or else a sigmoid."),
     ] = None,
     scale: Annotated[
         str | None, typer.Option(metavar="LOW-HIGH", help="The range of that cross-encoder's scores.")
@@ -44,11 +44,18 @@ def quantize(
     bundle: Annotated[Path, typer.Argument(help="A float bundle.")],
     out: OutOption,
     data: Annotated[
-        str | None, typer.Option(metavar="NAME|PATH", help="Scored pairs; their dev split shows what int8 changed.")
+        str | None,
+        typer.Option(
+            metavar="NAME|PATH",
+            help="Scored pairs, whose dev split checks int8. By default it is checked against the float bundle.",
+        ),
     ] = None,
     max_drop: Annotated[
         float | None,
-        typer.Option(metavar="PEARSON", help="Try several kinds of int8; keep the fastest that loses no more on dev."),
+        typer.Option(
+            metavar="PEARSON",
+            help="The most that int8 may lose; by default 0.005. With --data, static int8 is then tried too.",
+        ),
     ] = None,
     columns: ColumnsOption = None,
     scale: ScaleOption = None,
@@ -58,7 +65,7 @@ def quantize(
 ) -> None:
     """Write an int8 bundle, and print its size, speed and scores beside the float one's."""
     from clinsim.data import load_scored
-    from export.compare import quantize_and_compare
+    from export.guard import quantize_and_compare
 
     options = read_options(columns, scale, encoding, group_by, skip_bad_rows)
     pairs = load_scored(data, options, split="dev")[0] if data else None

@@ -19,7 +19,7 @@ def _list_by_default(context: typer.Context) -> None:
 def list_entries() -> None:
     """Print each entry's key, size and title, the largest first."""
     from clinsim.files import megabytes
-    from clinsim.store import Store
+    from distill.study.store import Store
 
     store = Store()
     sizes = {key: sum(map(megabytes, folders)) for key, folders in store.holdings().items()}
@@ -35,7 +35,7 @@ def remove(
     everything: Annotated[bool, typer.Option("--all", help="Remove every entry.")] = False,
 ) -> None:
     """Remove entries. Run folders keep working; a study that needs an entry makes it again."""
-    from clinsim.store import Store
+    from distill.study.store import Store
 
     store = Store()
     held = list(store.holdings())

@@ -19,8 +19,6 @@ import numpy as np
 Pairs = list[list[str]]
 Score = Callable[[Pairs, int], np.ndarray]  # from pairs and a batch size
 
-_MAX_LENGTH = 128
-
 
 def fit_optimum(start: str, out: Path, work: Path, **_: Any) -> None:
     """Optimum cannot export the paper's head, so it takes the encoder, and the head runs in NumPy."""
@@ -81,7 +79,6 @@ def fit_sentence_transformers(
     from sentence_transformers import SentenceTransformerTrainingArguments as Arguments
 
     model = SentenceTransformer(start, device=device)
-    model.max_seq_length = _MAX_LENGTH
     firsts, seconds = zip(*pairs, strict=True)
     SentenceTransformerTrainer(
         model,

@@ -11,15 +11,15 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from baselines.token_table import read_token_table
-from clinsim.family import Fitting
-from clinsim.training.head import AlignmentHead
-from clinsim.training.model import TorchModel, Towers
-from clinsim.training.schedule import Schedule
+from clinsim_torch.family import Fitting, Schedule
+from clinsim_torch.token_table import read_token_table
+from clinsim_torch.training.head import AlignmentHead
+from clinsim_torch.training.model import TorchModel, Towers
 from distill.students.family import Family, Student
-from distill.teaching.lessons import Lessons
+from distill.teaching.rare_tokens import pooling_rare_tokens, sources_of
 from distill.teaching.score_matching import teach_towers
 from distill.teaching.settings import StudentSettings, Teaching
+from distill.teaching.targets import TeacherTargets
 
 
 class BiLstmSettings(StudentSettings):
@@ -28,11 +28,11 @@ class BiLstmSettings(StudentSettings):
         for tokens, read, hidden in ((384, 256, 192), (384, 128, 128), (256, 128, 96), (256, 64, 64), (128, 64, 32))
     )
 
-    token_width: PositiveInt = 384
+    token_width: PositiveInt = 384  # the width of a token's vector
     input_width: PositiveInt = 256  # the recurrence reads this many of a token's numbers; pooling reads them all
-    hidden: PositiveInt = 192  # in each direction
-    head: bool = True  # else its score is the cosine alone
-    dropout: float = Field(0.0, ge=0, lt=1)
+    hidden: PositiveInt = 192  # the width of the LSTM's state, in each direction
+    head: bool = True  # whether a head that matches tokens corrects the cosine
+    dropout: float = Field(0.0, ge=0, lt=1)  # the share of units that are dropped in training
     control: Schedule = Schedule(epochs=6, learning_rate=1e-3, batch_size=64, min_steps=200, patience=2)
     teaching: Teaching = Teaching(
         imitation=Schedule(epochs=3, learning_rate=3e-3, batch_size=256),
@@ -69,12 +69,12 @@ class BiLstm(Towers):
         return self._read(input_ids, attention_mask)[0]
 
     def encode(self, **feeds: Tensor) -> tuple[Tensor, ...]:
-        vectors, parts, weights = self._read(**feeds)
+        vectors, states, weights = self._read(**feeds)
         if self.head is None:
             return (vectors,)
-        return vectors, self.head.token_states(torch.cat(parts, dim=-1), weights, feeds["attention_mask"][..., None])
+        return vectors, self.head.token_states(states, weights, feeds["attention_mask"][..., None])
 
-    def _read(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
+    def _read(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Vectors [batch, width]; what the recurrence read and wrote; and the pooling weights [batch, tokens, 1]."""
         tokens = self.dropout(self.tokens(input_ids))
         read = tokens[..., : self.input_width]  # the strongest principal axes
@@ -85,11 +85,16 @@ class BiLstm(Towers):
         onward = self.onward(read)[0]
         backward = self.backward(nn.functional.embedding(mirrored, read.reshape(-1, width)))[0]
         backward = nn.functional.embedding(mirrored, backward.reshape(batch * length, -1))
+        states = torch.cat([read, onward, backward], dim=-1)
         # The token vectors are pooled too, so that a word never seen in training keeps its pretrained meaning.
-        states = torch.cat([tokens, onward, backward], dim=-1)
-        weights = self.attention(states).masked_fill(attention_mask[..., None] == 0, -1e4).softmax(dim=1)
-        vectors = nn.functional.normalize(self.output((weights.transpose(1, 2) @ states)[:, 0]), dim=-1)
-        return vectors, [read, onward, backward], weights
+        # They are pooled apart from the states, since joining the two would take longer than pooling them.
+        of_tokens, of_states = self.attention.weight.tensor_split([self.config["token_width"]], dim=1)
+        of_states = torch.cat([torch.zeros(1, self.input_width, device=tokens.device), of_states], dim=1)
+        logits = of_tokens @ tokens.transpose(1, 2) + of_states @ states.transpose(1, 2) + self.attention.bias
+        weights = logits.masked_fill(attention_mask[:, None] == 0, -1e4).softmax(dim=2)  # [batch, 1, tokens]
+        pooled = torch.cat([weights @ tokens, (weights @ states)[..., self.input_width :]], dim=-1)
+        vectors = self.output(pooled)[:, 0]  # with three axes it is exported as a product that int8 can take
+        return nn.functional.normalize(vectors, dim=-1), states, weights.transpose(1, 2)
 
 
 def untrained_bilstm(settings: BiLstmSettings, fitting: Fitting) -> TorchModel:
@@ -110,8 +115,10 @@ def untrained_bilstm(settings: BiLstmSettings, fitting: Fitting) -> TorchModel:
     return TorchModel(network, table.featurizer(settings.max_length), fitting.scale)
 
 
-def fit_bilstm(settings: BiLstmSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
-    return teach_towers(untrained_bilstm(settings, fitting), settings, fitting, lessons)
+def fit_bilstm(settings: BiLstmSettings, fitting: Fitting, teachers: TeacherTargets) -> TorchModel:
+    model = untrained_bilstm(settings, fitting)
+    with pooling_rare_tokens(model.network, ["tokens"], model.featurizer, sources_of(fitting.train, teachers.text)):
+        return teach_towers(model, settings, fitting, teachers)
 
 
 def _token_flops(settings: BiLstmSettings, _: Mapping[str, Any]) -> float:
@@ -120,19 +127,19 @@ def _token_flops(settings: BiLstmSettings, _: Mapping[str, Any]) -> float:
 
 
 STUDENT = Student(
-    Family(
-        "bilstm",
-        fit_bilstm,
-        (BiLstm,),
-        _token_flops,
+    family=Family(
+        name="bilstm",
+        fit=fit_bilstm,
+        networks=(BiLstm,),
+        token_flops=_token_flops,
         two_towers=True,
-        version=2,
+        version=3,
         needs=("table",),
         learns=("vectors", "substituted words"),
         untrained=untrained_bilstm,
     ),
-    BiLstmSettings(),
-    {
+    settings=BiLstmSettings(),
+    efforts={
         "quick": {
             **BiLstmSettings.shapes[2],
             "dropout": 0.1,

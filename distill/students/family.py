@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from clinsim.family import Fitting, Trained
-from clinsim.training.model import Network
-from distill.teaching.lessons import Lessons
+from clinsim_torch.family import Fitting, Trained
+from clinsim_torch.training.model import Network
 from distill.teaching.settings import StudentSettings
+from distill.teaching.targets import TeacherTargets
 
 Effort = Literal["quick", "standard", "full"]
 
@@ -24,7 +24,7 @@ class Fallback:
 @dataclass(frozen=True)
 class Family:
     name: str  # part of its models' keys
-    fit: Callable[[Any, Fitting, Lessons], Trained]
+    fit: Callable[[Any, Fitting, TeacherTargets], Trained]
     networks: tuple[type[Network], ...]  # what its saved models are rebuilt from
     # Floating-point operations to read one token, from its settings and its checkpoint's config. For time estimates.
     token_flops: Callable[[Any, Mapping[str, Any]], float]
@@ -41,6 +41,10 @@ class Family:
     gains_from_gpu: bool = True
     lacks: Mapping[str, str] = field(default_factory=dict)  # the rungs that do not apply to it, and why
     static_int8: bool = False  # calibrated on training sentences, which lets a transformer keep its batches
+
+    @property
+    def prunable(self) -> bool:
+        return any(network.prunable for network in self.networks)
 
 
 @dataclass(frozen=True)

@@ -3,26 +3,27 @@
 Relevance is not symmetric, so neither is this model. The first sentence of a pair is the query.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool1d, pad
+from torch.nn.functional import avg_pool1d, embedding, pad
 
-from baselines.token_table import read_token_table
-from clinsim.family import Fitting, Graph
 from clinsim.runtime.token_pairs import TokenPairFeaturizer
 from clinsim.runtime.tokens import TokenFeaturizer
-from clinsim.training.loop import train
-from clinsim.training.model import Network, TorchModel
-from clinsim.training.schedule import Schedule
+from clinsim_torch.family import Fitting, Schedule
+from clinsim_torch.token_table import read_token_table
+from clinsim_torch.training.loop import train
+from clinsim_torch.training.model import Network, TorchModel
 from distill.students.family import Family, Student
-from distill.teaching.lessons import Lessons
+from distill.students.static import trimmed
+from distill.teaching.rare_tokens import FEWEST_SOURCES, common_tokens, sources_of, token_counts
 from distill.teaching.score_matching import score_phase
 from distill.teaching.settings import StudentSettings, Teaching
+from distill.teaching.targets import TeacherTargets
 
 _TOKEN_FEATURES = 16
 _PAIR_FEATURES = 11
@@ -30,19 +31,18 @@ _MEANING_WIDTH = 8  # of a query token's own vector, from which it learns what k
 _CHANNELS = 8  # weighted means over the query's tokens, each with its own weights
 _HIDDEN = 32
 _PASSAGE = 9  # tokens, over which a dense run of matches is sought
+_PIECES_APART = 12  # pieces of one word that lie further apart are taken to be orthogonal
+_RARE_COUNT = 2  # of documents, taken for every token that is not common
 _OUTPUT_SPREAD = 0.17  # of the scale: about how far the scores of one query spread
-_BUNDLE_BATCH = 32
-
-
 _SCORES = Schedule(epochs=5, learning_rate=5e-3, batch_size=80, min_steps=300)
 
 
 class MatcherSettings(StudentSettings):
     shapes = tuple({"token_width": width} for width in (256, 128, 64))
 
-    token_width: PositiveInt = 256
+    token_width: PositiveInt = 256  # the width of a token's vector
     control: Schedule = _SCORES.model_copy(update={"patience": 2})
-    teaching: Teaching = Teaching(scores=_SCORES, imitation=_SCORES)  # it imitates no vectors and no layers
+    teaching: Teaching = Teaching(scores=_SCORES, imitation=_SCORES)  # how it is taught; it imitates nothing
 
     def label(self, start: str) -> str:
         return f"Token matcher, {self.token_width} wide"
@@ -55,7 +55,8 @@ class _Text(NamedTuple):
     real: Tensor  # 0 for padding and the opening token
     rarity: Tensor  # the IDF, about 0 to 1
     weight: Tensor
-    same_word: Tensor  # [batch, tokens, tokens]
+    before: Tensor  # the place of the token before its word
+    last: Tensor  # the place of its word's last piece
     share: Tensor  # of its word: 1 over the number of pieces
 
 
@@ -108,38 +109,42 @@ class Matcher(Network):
         return 0.5 + _OUTPUT_SPREAD * (self.head(pooled) + means.mean(dim=1, keepdim=True) - 1)
 
     def _read(self, ids: Tensor) -> _Text:
-        # Both sides arrive padded to one length, and a query is often the shorter by half.
-        ids = ids[:, : (ids != self.config["pad_id"]).any(dim=0).nonzero()[-1, 0] + 1]
+        ids = trimmed(ids, self.config["pad_id"])
         real = ((ids != self.config["pad_id"]) & (torch.arange(ids.shape[1], device=ids.device) > 0)).float()
-        rarity, word = self.idf[ids], self.starts_word[ids].cumsum(dim=1)
-        same_word = (word[:, :, None] == word[:, None, :]).float() * real[:, None, :] * real[:, :, None]
-        share = 1 / same_word.sum(dim=2).clamp(min=1)
-        return _Text(ids, real, rarity, rarity * self.salience[ids] * real, same_word, share)
+        rarity, starts = self.idf[ids], self.starts_word[ids].flatten()
+        word = starts.long().cumsum(dim=0).reshape(ids.shape) - 1  # counted through the whole batch
+        bounds = pad(starts, (0, 1), value=1).nonzero()[:, 0]
+        first, end = bounds[word] - _row_starts(ids), bounds[word + 1] - _row_starts(ids)
+        weight = rarity * self.salience[ids] * real
+        # The opening token and padding point to themselves, and so sum to nothing.
+        return _Text(ids, real, rarity, weight, first - real.long(), end - 1, 1 / (end - first).float())
 
     def _query_vectors(self, query: _Text) -> tuple[Tensor, Tensor]:
         """Unit vectors of its tokens, then its words, then its mean; and the features that need no candidate."""
         tokens = self.tokens(query.ids)
-        sums = _sums(query) @ tokens
-        sums = sums * ((sums * sums).sum(dim=2, keepdim=True) + 1e-12).rsqrt()
+        words = _word_sums(query, tokens * _piece_weights(query))
+        sums = _unit(torch.cat([words, query.weight[:, None] @ tokens], dim=1))
         central = sums[:, :-1] @ sums[:, -1:].transpose(1, 2)
         meaning = self.meaning(tokens.flatten(0, 1)).reshape(*query.ids.shape, _MEANING_WIDTH)
         return torch.cat([tokens, sums], dim=1), torch.cat([2 * central - 0.5, meaning], dim=2)
 
     def _cosines(self, vectors: Tensor, candidate: _Text) -> _Cosines:
-        """A candidate's words and mean are never built. They are sums of its tokens, and so are their dot products."""
-        tokens, sums, count = self.tokens(candidate.ids).transpose(1, 2), _sums(candidate), vectors.shape[1] // 2
-        dots, gram = vectors @ tokens, tokens.transpose(1, 2) @ tokens
-        to_unit = (((sums @ gram) * sums).sum(dim=2, keepdim=True).relu() + 1e-12).rsqrt()
-        summed = dots[:, count:] @ (sums * to_unit).transpose(1, 2)  # [batch, query + 1, candidate + 1]
-        by_token = dots[:, :count].relu() * candidate.real[:, None, :]
-        return _Cosines(by_token, summed[:, :-1, :-1].relu(), summed[:, :-1, -1], summed[:, -1, -1])
+        """A candidate's words are never built. They are sums of its tokens, and so are their dot products."""
+        tokens, pieces, count = self.tokens(candidate.ids), _piece_weights(candidate), vectors.shape[1] // 2
+        dots = tokens @ vectors[:, :-1].transpose(1, 2)  # [batch, candidate, the query's tokens and then its words]
+        by_token = dots[..., :count].relu() * candidate.real[..., None]
+        by_word = _word_sums(candidate, dots[..., count:] * pieces) / _word_norms(candidate, tokens, pieces)
+        with_mean = (_unit(candidate.weight[:, None] @ tokens) @ vectors[:, count:].transpose(1, 2))[:, 0]
+        return _Cosines(
+            by_token.transpose(1, 2), by_word.clamp(0, 1).transpose(1, 2), with_mean[:, :-1], with_mean[:, -1]
+        )
 
     def _token_features(self, query: _Text, candidate: _Text, cosines: _Cosines, best_word: Tensor) -> Tensor:
         """[batch, query, features]: how well each token of the query is matched."""
         best, close = cosines.tokens.amax(dim=2), _sharpened(cosines.tokens) * query.real[:, :, None]
         # Both this token and the next one match, in order. Shifted by one, it is the same for the token before.
         pairs = (close * pad(close, (0, 1, 0, 1))[:, 1:, 1:]).amax(dim=2)
-        over_word = query.same_word @ torch.stack([best, query.rarity], dim=2) * query.share[..., None]
+        over_word = _word_sums(query, torch.stack([best, query.rarity], dim=2)) * query.share[..., None]
         columns = [
             best,
             _exact(best),
@@ -155,9 +160,6 @@ class Matcher(Network):
             query.real.cumsum(dim=1) / (query.real.sum(dim=1, keepdim=True) + 1e-6),
         ]
         return torch.cat([torch.stack(columns, dim=2), over_word, 3 * cosines.topic[..., None]], dim=2)
-
-    def graph(self) -> Graph:
-        return Graph(_BUNDLE_BATCH)
 
 
 def _pair_features(query: _Text, candidate: _Text, cosines: _Cosines) -> Tensor:
@@ -183,9 +185,38 @@ def _layers(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, outputs))
 
 
-def _sums(text: _Text) -> Tensor:
-    """[batch, tokens + 1, tokens]: the weights that add tokens up into the word of each, and last into the mean."""
-    return torch.cat([text.same_word, text.real[:, None, :]], dim=1) * text.weight[:, None, :]
+def _row_starts(ids: Tensor) -> Tensor:
+    """[batch, 1]: where each row begins in the flattened batch."""
+    return torch.arange(ids.shape[0], device=ids.device)[:, None] * ids.shape[1]
+
+
+def _word_sums(text: _Text, values: Tensor) -> Tensor:
+    """Sums `values`, [batch, tokens, width], over the word of each token, in time linear in a paragraph's length."""
+    running, starts = values.cumsum(dim=1).flatten(0, 1), _row_starts(text.ids)
+    return embedding(starts + text.last, running) - embedding(starts + text.before, running)
+
+
+def _piece_weights(text: _Text) -> Tensor:
+    """[batch, tokens, 1], adding up to 1 in each word, or a running sum's rounding would swamp a common word."""
+    weight = text.weight[..., None]
+    return weight / (_word_sums(text, weight) + 1e-6)
+
+
+def _word_norms(text: _Text, tokens: Tensor, pieces: Tensor) -> Tensor:
+    """[batch, tokens, 1]. Tokens are unit vectors, so only the pairs of pieces within a word need a dot product."""
+    earlier = torch.arange(text.ids.shape[1], device=tokens.device) - text.before - 1  # pieces of its word
+    band = (earlier[..., None] > torch.arange(_PIECES_APART, device=tokens.device)).flatten()
+    found = band.nonzero()[:, 0]
+    second = torch.div(found, _PIECES_APART, rounding_mode="trunc")
+    first = second - (found - second * _PIECES_APART) - 1
+    rows, weights = tokens.flatten(0, 1), pieces.flatten()
+    products = (embedding(first, rows) * embedding(second, rows)).sum(dim=1) * weights[first] * weights[second]
+    crossed = band.float().scatter(0, found, products).reshape(*text.ids.shape, _PIECES_APART).sum(dim=2, keepdim=True)
+    return (_word_sums(text, pieces * pieces + 2 * crossed).relu() + 1e-12).sqrt()
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return vectors * ((vectors * vectors).sum(dim=2, keepdim=True) + 1e-12).rsqrt()
 
 
 def _sharpened(cosines: Tensor) -> Tensor:
@@ -203,18 +234,15 @@ def _earliness(text: _Text) -> Tensor:
     return 1 / (1 + text.real.cumsum(dim=1) / 8)
 
 
-def untrained_matcher(settings: MatcherSettings, fitting: Fitting, documents: Iterable[str] = ()) -> TorchModel:
-    """With the IDF of `documents`."""
+def untrained_matcher(settings: MatcherSettings, fitting: Fitting, sources: Sequence[Sequence[str]] = ()) -> TorchModel:
+    """With the IDF of `sources`. Only their common tokens can learn an importance of their own."""
     assert fitting.start is not None
     table = read_token_table(fitting.start)
-    featurizer, vectors = (
-        table.featurizer(settings.max_length),
-        torch.from_numpy(table.vectors[:, : settings.token_width]),
-    )
+    featurizer = table.featurizer(settings.max_length)
+    vectors = torch.from_numpy(table.vectors[:, : settings.token_width])
     torch.manual_seed(fitting.seed)
-    network = Matcher(
-        {"vocabulary": len(vectors), "token_width": vectors.shape[1], "pad_id": featurizer.settings.pad_id}
-    )
+    shape = {"vocabulary": len(vectors), "token_width": vectors.shape[1]}
+    network = Matcher(shape | {"pad_id": featurizer.settings.pad_id})
     lengths = vectors.norm(dim=-1).clamp(min=1e-6)
     prefix = getattr(featurizer.tokenizer.model, "continuing_subword_prefix", None)
     pieces = [at for token, at in featurizer.tokenizer.get_vocab().items() if prefix and token.startswith(prefix)]
@@ -222,24 +250,24 @@ def untrained_matcher(settings: MatcherSettings, fitting: Fitting, documents: It
         network.tokens.weight.copy_(vectors / lengths[:, None])
         network.salience.copy_(lengths / lengths.median())
         network.starts_word[pieces] = 0
-        network.idf.copy_(torch.from_numpy(_token_idf(featurizer, documents, len(vectors))))
+        common = common_tokens(sources, featurizer, len(vectors))
+        network.idf.copy_(torch.from_numpy(_token_idf(featurizer, sources, common.numpy())))
+    network.importance.register_hook(lambda slopes: slopes * common.to(slopes.device))
     return TorchModel(network, TokenPairFeaturizer(featurizer), fitting.scale)
 
 
-def fit_matcher(settings: MatcherSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
-    candidates = {second for _, second in (*fitting.train.texts, *lessons.transfer.pairs)}
-    model = untrained_matcher(settings, fitting, candidates)
-    train(model, score_phase(model, lessons, settings.teaching, fitting), fitting)
+def fit_matcher(settings: MatcherSettings, fitting: Fitting, teachers: TeacherTargets) -> TorchModel:
+    model = untrained_matcher(settings, fitting, sources_of(fitting.train, teachers.text))
+    train(model, score_phase(model, teachers, settings.teaching, fitting), fitting)
     return model
 
 
-def _token_idf(featurizer: TokenFeaturizer, documents: Iterable[str], vocabulary: int) -> np.ndarray:
-    """Over the public vocabulary's ids, so that no word of the corpus is stored. A token never seen has about 1.3."""
-    counts, total = np.zeros(vocabulary), 0
-    for document in documents:
-        counts[featurizer.sentence_ids(document)[0]] += 1  # once for each id, however often it is listed
-        total += 1
-    return 1.3 * np.log((total + 2) / (counts + 1)) / np.log(total + 2)
+def _token_idf(featurizer: TokenFeaturizer, sources: Sequence[Sequence[str]], common: np.ndarray) -> np.ndarray:
+    """From 0 to about 1. An IDF can be turned back into its count, so rare and unseen tokens all share one."""
+    documents = [[text] for texts in sources for text in texts]
+    counts = np.where(common, token_counts(documents, featurizer, len(common)), _RARE_COUNT)
+    total = max(len(documents), FEWEST_SOURCES) + 2
+    return 1.3 * np.log(total / (counts + 1)) / np.log(total)
 
 
 def _token_flops(settings: MatcherSettings, _: Mapping[str, Any]) -> float:
@@ -247,16 +275,17 @@ def _token_flops(settings: MatcherSettings, _: Mapping[str, Any]) -> float:
 
 
 STUDENT = Student(
-    Family(
-        "matcher",
-        fit_matcher,
-        (Matcher,),
-        _token_flops,
+    family=Family(
+        name="matcher",
+        fit=fit_matcher,
+        networks=(Matcher,),
+        token_flops=_token_flops,
         two_towers=False,
+        version=3,
         needs=("table",),
         untrained=untrained_matcher,
     ),
-    MatcherSettings(),
+    settings=MatcherSettings(),
     usual_at=("quick", "standard", "full"),
     for_search=True,
 )

@@ -7,30 +7,29 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from baselines.token_table import read_token_table
-from clinsim.family import Fitting, Graph
 from clinsim.runtime.token_pairs import TokenPairFeaturizer
 from clinsim.runtime.tokens import TokenFeaturizer
-from clinsim.training.head import both_sides
-from clinsim.training.loop import train
-from clinsim.training.model import Network, TorchModel, Towers
-from clinsim.training.schedule import Schedule
+from clinsim_torch.family import Fitting, Schedule
+from clinsim_torch.token_table import read_token_table
+from clinsim_torch.training.head import both_sides
+from clinsim_torch.training.loop import train
+from clinsim_torch.training.model import Network, TorchModel, Towers
 from distill.students.family import Family, Student
-from distill.teaching.lessons import Lessons, target_vectors, vector_phase
+from distill.teaching.rare_tokens import pooling_rare_tokens, sources_of
 from distill.teaching.score_matching import score_phase
 from distill.teaching.settings import StudentSettings, Teaching
+from distill.teaching.targets import TeacherTargets, target_vectors, vector_phase
 
 # Each token has this many weights: the first for the sentence's mean, the rest for what it costs when unmatched.
 # With several, a missing "no" and a missing noun can count differently.
 _CHANNELS = 8
 _HEAD_WIDTH = 32
-_BUNDLE_BATCH = 32
 
 
 class StaticSettings(StudentSettings):
     shapes = tuple({"token_width": width} for width in (256, 128, 64))
 
-    token_width: PositiveInt = 256
+    token_width: PositiveInt = 256  # the width of a token's vector
     control: Schedule = Schedule(
         epochs=8, learning_rate=1e-3, batch_size=64, new_layer_rate=1e-2, min_steps=200, patience=2
     )
@@ -46,6 +45,11 @@ class StaticSettings(StudentSettings):
 
     def label(self, start: str) -> str:
         return f"Static table, {self.token_width} wide"
+
+
+def trimmed(ids: Tensor, pad_id: int) -> Tensor:
+    """Without the columns that hold only padding. Both sides arrive at one length, and a query is far the shorter."""
+    return ids[:, : (ids != pad_id).any(dim=0).nonzero()[-1, 0] + 1]
 
 
 class Static(Network):
@@ -72,7 +76,8 @@ class Static(Network):
         return tokens, weights, mean * (mean.square().sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
 
     def forward(self, left_ids: Tensor, right_ids: Tensor) -> Tensor:
-        (left, left_weights, left_mean), (right, right_weights, right_mean) = self.read(left_ids), self.read(right_ids)
+        left, left_weights, left_mean = self.read(trimmed(left_ids, self.config["pad_id"]))
+        right, right_weights, right_mean = self.read(trimmed(right_ids, self.config["pad_id"]))
         real = (left_weights[:, :, :1] @ right_weights[:, None, :, 0]) > 0
         cosines = (left @ right.transpose(1, 2)).clamp(min=0) * real  # [batch, left tokens, right tokens]
         first = self._unmatched(cosines.amax(dim=2), left_weights)
@@ -99,9 +104,6 @@ class Static(Network):
 
     def new_layers(self) -> list[nn.Parameter]:
         return [*self.log_weights.parameters(), *self.head.parameters()]
-
-    def graph(self) -> Graph:
-        return Graph(_BUNDLE_BATCH)
 
 
 class _SentenceMean(Towers):
@@ -146,13 +148,14 @@ def untrained_static(settings: StaticSettings, fitting: Fitting) -> TorchModel:
     return TorchModel(network, TokenPairFeaturizer(featurizer), fitting.scale)
 
 
-def fit_static(settings: StaticSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
+def fit_static(settings: StaticSettings, fitting: Fitting, teachers: TeacherTargets) -> TorchModel:
     network, featurizer = _start(settings, fitting)
     model = TorchModel(network.to(fitting.device), TokenPairFeaturizer(featurizer), fitting.scale)
-    if lessons.teacher_vectors:
-        tower = TorchModel(_SentenceMean(network).to(fitting.device), featurizer, fitting.scale)
-        train(tower, vector_phase(tower, lessons, settings.teaching, target_vectors(tower, lessons)), fitting)
-    train(model, score_phase(model, lessons, settings.teaching, fitting), fitting)
+    with pooling_rare_tokens(network, ["tokens", "log_weights"], featurizer, sources_of(fitting.train, teachers.text)):
+        if teachers.teacher_vectors:
+            tower = TorchModel(_SentenceMean(network).to(fitting.device), featurizer, fitting.scale)
+            train(tower, vector_phase(tower, teachers, settings.teaching, target_vectors(tower, teachers)), fitting)
+        train(model, score_phase(model, teachers, settings.teaching, fitting), fitting)
     network.finish()
     return model
 
@@ -162,19 +165,19 @@ def _token_flops(settings: StaticSettings, _: Mapping[str, Any]) -> float:
 
 
 STUDENT = Student(
-    Family(
-        "static",
-        fit_static,
-        (Static,),
-        _token_flops,
+    family=Family(
+        name="static",
+        fit=fit_static,
+        networks=(Static,),
+        token_flops=_token_flops,
         two_towers=False,
-        version=2,
+        version=3,
         needs=("table",),
         learns=("vectors", "substituted words"),
         untrained=untrained_static,
     ),
-    StaticSettings(),
-    {
+    settings=StaticSettings(),
+    efforts={
         "quick": {  # it is cheap, so it makes up for the small transfer set with more passes
             "teaching": {
                 "imitation": {"epochs": 3},

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -10,18 +11,17 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from baselines.checkpoints.pretrained import load_encoder, load_featurizer
-from baselines.transformer import CrossEncoder, TransformerTowers
 from clinsim.errors import ClinsimError
-from clinsim.family import Fitting
-from clinsim.training.loop import train
-from clinsim.training.model import TorchModel
-from clinsim.training.schedule import Schedule
+from clinsim_torch.checkpoints.pretrained import load_encoder, load_featurizer
+from clinsim_torch.family import Fitting, Schedule
+from clinsim_torch.training.loop import train
+from clinsim_torch.training.model import TorchModel
+from clinsim_torch.transformer import CrossEncoder, TransformerTowers
 from distill.students.family import Fallback, Family, Student, transformer_flops
 from distill.teaching.layer_matching import layer_phase
-from distill.teaching.lessons import Lessons, target_vectors, vector_gaps
-from distill.teaching.score_matching import score_phase
+from distill.teaching.score_matching import phases_ending_on_gold, score_phase
 from distill.teaching.settings import StudentSettings, Teaching
+from distill.teaching.targets import TeacherTargets, target_vectors, vector_gaps
 
 _HEAD_DROPOUT = 0.1
 _VECTOR_WEIGHT = 10.0  # the one output that two towers are judged by must outweigh the layers
@@ -30,16 +30,17 @@ _WIDEST_TEACHER = 512  # whose own layers still make a small student
 
 
 class TinyBertSettings(StudentSettings):
-    layers: PositiveInt = 4
-    dense: tuple[int, ...] = (128, 32)  # the head, when the teacher is a cross-encoder
-    # Under a cross-encoder, layers and scores are learned together: at this rate, and with this weight on the layers.
-    cross_encoder_rate: PositiveFloat = 1e-4
-    layer_weight: NonNegativeFloat = 0.05
-    control: Schedule = Schedule(epochs=3, learning_rate=1e-4, new_layer_rate=1e-3, min_steps=100, patience=2)
+    layers: PositiveInt = 4  # transformer layers
+    dense: tuple[int, ...] = (128, 32)  # the widths of the head's layers, under a cross-encoder
+    cross_encoder_rate: PositiveFloat = 1e-4  # under a cross-encoder, the rate for learning layers and scores together
+    layer_weight: NonNegativeFloat = 0.05  # the weight of the layers' loss in that phase
+    control: Schedule = Schedule(
+        epochs=2, learning_rate=1.2e-4, batch_size=24, new_layer_rate=1e-3, min_steps=100, patience=1
+    )
     teaching: Teaching = Teaching(
         imitation=Schedule(epochs=1, learning_rate=2e-4, batch_size=32, new_layer_rate=1e-3),
         imitation_share=0.3,
-        scores=Schedule(epochs=1, learning_rate=1e-4, new_layer_rate=1e-3, min_steps=200),
+        scores=Schedule(epochs=1, learning_rate=1.2e-4, batch_size=24, new_layer_rate=1e-3, min_steps=200),
         gold_repeats=2,
     )
 
@@ -53,10 +54,20 @@ class FirstTokenCrossEncoder(CrossEncoder):
     kind = "first-token-cross-encoder"
 
     def forward(self, **feeds: Tensor) -> Tensor:
-        return self.read_out(self.encoder(**feeds)[0])
+        with self._last_layer_narrowed() if self.training else nullcontext():
+            return self.read_out(self.encoder(**feeds)[0])
 
     def read_out(self, states: Tensor) -> Tensor:
-        return self.head(states[:, 0])
+        output = self.head(states[:, 0]).float()
+        # The head starts at 0.5, where this has the same value and slope.
+        return (4 * output - 2).sigmoid() if self.config.get("bounded") else output
+
+    def _last_layer_narrowed(self) -> AbstractContextManager[object]:
+        """Once the last layer has attended, the other tokens are dropped. That is 3/4 of its work."""
+        if self.encoder.config.model_type not in _BERT_LIKE:
+            return nullcontext()
+        attended = self.encoder.encoder.layer[-1].attention.output
+        return attended.register_forward_pre_hook(lambda _, states: tuple(one[:, :1] for one in states))
 
 
 def keep_layers(encoder: Any, count: int, lowest: bool = False) -> None:
@@ -83,38 +94,41 @@ def untrained_tinybert(settings: TinyBertSettings, fitting: Fitting, two_towers:
         if two_towers
         else FirstTokenCrossEncoder.around(encoder, settings.dense, _HEAD_DROPOUT)
     )
+    if not (two_towers or settings.teaching.within_query):  # a ranking needs room at both ends of the scale
+        network.config["bounded"] = True
     return TorchModel(network, load_featurizer(fitting.start, settings.max_length), fitting.scale)
 
 
-def fit_towers(settings: TinyBertSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
+def fit_towers(settings: TinyBertSettings, fitting: Fitting, teachers: TeacherTargets) -> TorchModel:
     model, teaching, vectors = untrained_tinybert(settings, fitting, two_towers=True), settings.teaching, None
     network: Any = model.network.to(fitting.device)
-    if lessons.load_teacher:
-        vectors = targets = target_vectors(model, lessons)
+    if teachers.load_teacher:
+        vectors = targets = target_vectors(model, teachers)
 
         def vector_loss(rows: list[int], states: Tensor, mask: Tensor) -> Tensor:
             return _VECTOR_WEIGHT * vector_gaps(network.pool(states, mask), targets[rows]).mean()
 
-        texts = lessons.first_sentences(teaching.imitation_share)
-        phase = layer_phase(model, lessons.load_teacher(), texts, teaching.imitation, vector_loss)
+        texts = teachers.first_sentences(teaching.imitation_share)
+        phase = layer_phase(model, teachers.load_teacher(), texts, teaching.imitation, vector_loss)
         train(model, replace(phase, choose_on_dev=False), fitting)  # its cosine is not calibrated yet
-    train(model, score_phase(model, lessons, teaching, fitting, vectors), fitting)
+    train(model, score_phase(model, teachers, teaching, fitting, vectors), fitting)
     return model
 
 
-def fit_cross_encoder(settings: TinyBertSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
+def fit_cross_encoder(settings: TinyBertSettings, fitting: Fitting, teachers: TeacherTargets) -> TorchModel:
     model, teaching = untrained_tinybert(settings, fitting, two_towers=False), settings.teaching
     network: Any = model.network.to(fitting.device)
-    if lessons.load_teacher and settings.layer_weight:
+    if teachers.load_teacher and settings.layer_weight:
 
         def score_loss(rows: list[int], states: Tensor, _: Tensor) -> Tensor:
-            gaps = network.read_out(states)[:, 0].float() - model.tensor(lessons.scores[rows])
+            gaps = network.read_out(states)[:, 0].float() - model.tensor(teachers.scores[rows])
             return gaps.square().mean() / settings.layer_weight
 
-        pairs = lessons.transfer.pairs[: math.ceil(teaching.imitation_share * len(lessons.transfer.pairs))]
+        pairs = teachers.transfer.pairs[: math.ceil(teaching.imitation_share * len(teachers.transfer.pairs))]
         schedule = teaching.imitation.model_copy(update={"learning_rate": settings.cross_encoder_rate})
-        train(model, layer_phase(model, lessons.load_teacher(), pairs, schedule, score_loss), fitting)
-    train(model, score_phase(model, lessons, teaching, fitting), fitting)
+        train(model, layer_phase(model, teachers.load_teacher(), pairs, schedule, score_loss), fitting)
+    for phase in phases_ending_on_gold(model, teachers, teaching, fitting):
+        train(model, phase, fitting)
     return model
 
 
@@ -123,31 +137,31 @@ def _is_small_bert(config: Mapping[str, Any]) -> bool:
 
 
 STUDENT = Student(
-    Family(
-        "tinybert-towers",
-        fit_towers,
-        (TransformerTowers,),
-        transformer_flops,
+    family=Family(
+        name="tinybert-towers",
+        fit=fit_towers,
+        networks=(TransformerTowers,),
+        token_flops=transformer_flops,
         two_towers=True,
         version=2,
         starts_from="tinybert",
         learns=("layers", "vectors"),
     ),
-    TinyBertSettings(),
-    {
+    settings=TinyBertSettings(),
+    efforts={
         "quick": {
-            "control": {"epochs": 2, "min_steps": 50, "patience": 1},
+            "control": {"min_steps": 50},
             "teaching": {"scores": {"min_steps": 100}, "gold_repeats": 1},
         },
-        "full": {"control": {"epochs": 5}, "teaching": {"imitation_share": 1, "scores": {"epochs": 2}}},
+        "full": {"control": {"epochs": 4, "patience": 2}, "teaching": {"imitation_share": 1, "scores": {"epochs": 2}}},
     },
     under_cross_encoder=Family(
-        "tinybert-cross-encoder",
-        fit_cross_encoder,
-        (FirstTokenCrossEncoder, CrossEncoder),
-        transformer_flops,
+        name="tinybert-cross-encoder",
+        fit=fit_cross_encoder,
+        networks=(FirstTokenCrossEncoder, CrossEncoder),
+        token_flops=transformer_flops,
         two_towers=False,
-        version=2,
+        version=3,
         starts_from="tinybert",
         fallback=Fallback(_is_small_bert, "cross-encoder/ms-marco-MiniLM-L6-v2", "4 layers of ms-marco-MiniLM-L6-v2"),
         learns=("layers",),

@@ -7,20 +7,22 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
+from transformers.pytorch_utils import prune_linear_layer
 
-from baselines.checkpoints.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
-from baselines.token_table import TokenTable, read_token_table
-from baselines.transformer import TransformerTowers
 from clinsim.errors import ClinsimError
-from clinsim.family import Fitting, Graph
-from clinsim.training.head import AlignmentHead
-from clinsim.training.model import TorchModel
-from clinsim.training.schedule import Schedule
+from clinsim_torch.checkpoints.pretrained import blank_encoder, config_values, load_encoder, load_featurizer
+from clinsim_torch.family import Fitting, Graph, Schedule
+from clinsim_torch.token_table import TokenTable, read_token_table
+from clinsim_torch.training.head import AlignmentHead
+from clinsim_torch.training.lengths import micro_batches
+from clinsim_torch.training.model import TorchModel
+from clinsim_torch.transformer import TransformerTowers
 from distill.students.family import Family, Student
 from distill.students.tinybert import keep_layers
-from distill.teaching.lessons import Lessons
+from distill.teaching.rare_tokens import pooling_rare_tokens, sources_of
 from distill.teaching.score_matching import teach_towers
 from distill.teaching.settings import StudentSettings, Teaching
+from distill.teaching.targets import TeacherTargets
 
 _SENTENCES_WEIGHED = 512
 _BATCH = 32
@@ -33,12 +35,13 @@ class TowerSettings(StudentSettings):
         for layers, heads, width in ((4, 12, 768), (2, 12, 1280), (2, 8, 768), (2, 4, 384), (1, 6, 384))
     )
 
-    layers: PositiveInt = 4
-    heads: PositiveInt = 12
-    feed_forward: PositiveInt = 768
-    token_width: NonNegativeInt = 256  # of the token table that is pooled beside the layers; 0 leaves it out
-    head: bool = True  # else its score is the cosine alone
-    dropout: float | None = Field(0.0, ge=0, lt=1)  # None keeps the checkpoint's; a single epoch needs none
+    layers: PositiveInt = 4  # transformer layers
+    heads: PositiveInt = 12  # attention heads in each layer
+    feed_forward: PositiveInt = 768  # feed-forward units in each layer
+    token_width: NonNegativeInt = 256  # the width of the token table pooled beside the layers; 0 leaves it out
+    head: bool = True  # whether a head that matches tokens corrects the cosine
+    # The share of units dropped in training; None keeps the checkpoint's.
+    dropout: float | None = Field(0.0, ge=0, lt=1)
     control: Schedule = Schedule(epochs=4, learning_rate=2e-4, new_layer_rate=1e-3, min_steps=100, patience=2)
     teaching: Teaching = Teaching(
         imitation=Schedule(epochs=1, learning_rate=5e-4, batch_size=64, new_layer_rate=3e-3),
@@ -83,6 +86,7 @@ class _PooledWords(nn.Module):
 
 class PrunedTowers(TransformerTowers):
     kind = "pruned-towers"
+    prunable = False
 
     def __init__(self, config: dict[str, Any], encoder: Any = None) -> None:
         if encoder is None:
@@ -123,29 +127,21 @@ class PrunedTowers(TransformerTowers):
 
     def graph(self) -> Graph:
         attention = self.encoder.encoder.layer[0].attention.self
-        return Graph(super().graph().batch_size, (attention.num_attention_heads, attention.all_head_size))
+        return Graph(super().graph().batch_size, attention=(attention.num_attention_heads, attention.all_head_size))
 
 
-def prune_layer(layer: Any, heads: Tensor, units: Tensor) -> None:
+def prune_layer(layer: Any, heads: Any, units: Any) -> None:
     """Keeps the named heads and feed-forward units of one BERT layer."""
     attention = layer.attention.self
     size = attention.attention_head_size
     columns = (heads[:, None] * size + torch.arange(size)).ravel()
-    for linear in (attention.query, attention.key, attention.value):
-        _keep_outputs(linear, columns)
-    _keep_inputs(layer.attention.output.dense, columns)
+    attention.query = prune_linear_layer(attention.query, columns)
+    attention.key = prune_linear_layer(attention.key, columns)
+    attention.value = prune_linear_layer(attention.value, columns)
+    layer.attention.output.dense = prune_linear_layer(layer.attention.output.dense, columns, dim=1)
     attention.num_attention_heads, attention.all_head_size = len(heads), len(columns)
-    _keep_outputs(layer.intermediate.dense, units)
-    _keep_inputs(layer.output.dense, units)
-
-
-def _keep_outputs(linear: nn.Linear, kept: Tensor) -> None:
-    linear.weight, linear.bias = nn.Parameter(linear.weight.data[kept]), nn.Parameter(linear.bias.data[kept])
-    linear.out_features = len(kept)
-
-
-def _keep_inputs(linear: nn.Linear, kept: Tensor) -> None:
-    linear.weight, linear.in_features = nn.Parameter(linear.weight.data[:, kept].contiguous()), len(kept)
+    layer.intermediate.dense = prune_linear_layer(layer.intermediate.dense, units)
+    layer.output.dense = prune_linear_layer(layer.output.dense, units, dim=1)
 
 
 def importance(model: TorchModel, sentences: Sequence[str]) -> list[tuple[Tensor, Tensor]]:
@@ -164,9 +160,11 @@ def importance(model: TorchModel, sentences: Sequence[str]) -> list[tuple[Tensor
     ]
     generator, heads = torch.Generator().manual_seed(0), network.encoder.config.num_attention_heads
     totals: list[Any] = [0.0] * len(hooks)
-    for start in range(0, len(sentences), _BATCH):
+    encoded = model.featurizer.encode(sentences)
+    lengths = [row.length for row in encoded]
+    for rows in micro_batches(sorted(range(len(encoded)), key=lengths.__getitem__), lengths, _BATCH):
         seen.clear()
-        vectors = network(**model.tensors(model.featurizer.encode(sentences[start : start + _BATCH])))
+        vectors = network(**model.tensors([encoded[row] for row in rows]))
         slopes = torch.autograd.grad((vectors * torch.randn(vectors.shape, generator=generator)).sum(), seen)
         for place, (value, slope) in enumerate(zip(seen, slopes, strict=True)):
             gates = (value.detach() * slope).sum(dim=1)
@@ -185,7 +183,7 @@ def untrained_tower(settings: TowerSettings, fitting: Fitting) -> TorchModel:
     featurizer = load_featurizer(fitting.start, settings.max_length)
     own = sorted(set(fitting.train.sentences()))
     sample = [own[at] for at in np.random.default_rng(0).permutation(len(own))[:_SENTENCES_WEIGHED]]
-    weighed = importance(TorchModel(TransformerTowers.around(encoder), featurizer, None), sorted(sample, key=len))
+    weighed = importance(TorchModel(TransformerTowers.around(encoder), featurizer, None), sample)
     heads = min(settings.heads, encoder.config.num_attention_heads)
     units = min(settings.feed_forward, encoder.config.intermediate_size)
     for layer, (by_head, by_unit) in zip(encoder.encoder.layer, weighed, strict=True):
@@ -205,8 +203,13 @@ def untrained_tower(settings: TowerSettings, fitting: Fitting) -> TorchModel:
     return TorchModel(network, featurizer, fitting.scale)
 
 
-def fit_tower(settings: TowerSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
-    return teach_towers(untrained_tower(settings, fitting), settings, fitting, lessons)
+def fit_tower(settings: TowerSettings, fitting: Fitting, teachers: TeacherTargets) -> TorchModel:
+    model = untrained_tower(settings, fitting)
+    words = model.network.words  # the encoder's own table is frozen
+    if not isinstance(words, _PooledWords):
+        return teach_towers(model, settings, fitting, teachers)
+    with pooling_rare_tokens(words, ["tokens"], model.featurizer, sources_of(fitting.train, teachers.text)):
+        return teach_towers(model, settings, fitting, teachers)
 
 
 def _token_flops(settings: TowerSettings, config: Mapping[str, Any]) -> float:
@@ -216,20 +219,20 @@ def _token_flops(settings: TowerSettings, config: Mapping[str, Any]) -> float:
 
 
 STUDENT = Student(
-    Family(
-        "tower",
-        fit_tower,
-        (PrunedTowers,),
-        _token_flops,
+    family=Family(
+        name="tower",
+        fit=fit_tower,
+        networks=(PrunedTowers,),
+        token_flops=_token_flops,
         two_towers=True,
-        version=2,
+        version=4,
         needs=("layers", "table"),
         learns=("vectors", "substituted words"),
         untrained=untrained_tower,
         static_int8=True,
     ),
-    TowerSettings(),
-    {
+    settings=TowerSettings(),
+    efforts={
         "quick": {"control": {"epochs": 2, "min_steps": 50, "patience": 1}},
         "full": {
             "control": {"epochs": 6},

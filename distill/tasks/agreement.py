@@ -7,18 +7,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from clinsim.data import Dataset, Pairs, sentence_key
+from clinsim.data import Dataset, Pairs, Scale, sentence_key
 from clinsim.data.pairs import fingerprint
 from clinsim.errors import ClinsimError
 from clinsim.evaluation.criteria import QUERY_SPEARMAN
-from clinsim.evaluation.metrics import top_hit_share
-from clinsim.results import Metrics, TaskName
+from clinsim.evaluation.metrics import Metrics, top_hit_share
 from distill.config import StudyConfig, settings_of
-from distill.study.steps.reference import ScoreReference, read_reference
+from distill.settings import AgreementSettings
+from distill.study.planning.task import Task, TooLittleTextError
+from distill.study.steps.model import ModelStep, ScoreReference, read_reference
 from distill.study.steps.step import Step
-from distill.study.steps.training import Train
-from distill.tasks.settings import AgreementSettings
-from distill.tasks.task import Task
 from distill.transfer.neighbours import Neighbours
 
 _FEWEST_SENTENCES = 100
@@ -31,48 +29,47 @@ _ROOM = 0.05  # beyond the scores seen, for a teacher whose own have no bounds
 
 
 class Agreement(Task):
-    name: ClassVar[TaskName] = "agreement"
+    name = presenter = "agreement"
     criterion = QUERY_SPEARMAN
     has_labels = False
     teaching: ClassVar[Mapping[str, Any]] = {"contrast_weight": 0}
 
-    def read(self, config: StudyConfig, text: Sequence[str]) -> tuple[Dataset, Sequence[str]]:
-        by_key = {key: sentence for sentence in sorted(text) if (key := sentence_key(sentence))}
-        # By hash, so that neither the files' names nor the order of their lines decides a split.
-        sentences = [by_key[key] for key in sorted(by_key, key=fingerprint)]
-        if len(sentences) < _FEWEST_SENTENCES:
-            raise ClinsimError(
-                f"--text has {len(sentences)} different sentences, and a study with no labels needs at least "
-                f"{_FEWEST_SENTENCES}; thousands are better. Add text, one sentence a line, or give --data."
-            )
-        settings: AgreementSettings = settings_of(config, "agreement")
-        held = min(round(_HELD_OUT_SHARE * len(sentences)), _MOST_HELD_OUT)
-        dev, test, rest = sentences[:held], sentences[held : 2 * held], sentences[2 * held :]
-        train = _queries(rest[:_MOST_SEARCHED], settings.training_pairs // _TRAINING_CANDIDATES, _TRAINING_CANDIDATES)
-        name = "+".join(Path(source).resolve().name for source in config.text)
-        dev_pairs, test_pairs = (_queries(split, settings.queries, settings.candidates) for split in (dev, test))
-        return Dataset(name, (0.0, 1.0), replace(train, groups=None), dev_pairs, test_pairs), rest
+    @staticmethod
+    def applies(config: StudyConfig) -> bool:
+        return config.data is None
 
-    def reference_steps(self, data: Dataset, teacher: Train) -> tuple[Step, ...]:
+    def read(self, config: StudyConfig, text: Sequence[str]) -> tuple[Dataset, Sequence[str]]:
+        dev, test, rest = split_sentences(text)
+        settings: AgreementSettings = settings_of(config, "agreement")
+        train = queries_among(
+            rest[:_MOST_SEARCHED], settings.training_pairs // _TRAINING_CANDIDATES, _TRAINING_CANDIDATES
+        )
+        dev_pairs, test_pairs = (queries_among(split, settings.queries, settings.candidates) for split in (dev, test))
+        return Dataset(text_name(config), (0.0, 1.0), replace(train, groups=None), dev_pairs, test_pairs), rest
+
+    def reference_steps(self, data: Dataset, teacher: ModelStep) -> tuple[Step, ...]:
         return tuple(
             ScoreReference(teacher, pairs.texts, title=f"Score the {split} pairs with the teacher")
             for split, pairs in data.splits.items()
         )
 
     def with_references(self, data: Dataset, folders: Sequence[Path]) -> Dataset:
-        (seen, scale), *_ = references = [read_reference(folder) for folder in folders]
-        if not np.ptp(seen):
-            raise ClinsimError(
-                "The teacher gives every pair of this text the same score. Check the model and the text."
-            )
-        if scale is None:
-            room = _ROOM * np.ptp(seen)
-            scale = (round(float(seen.min() - room), 3), round(float(seen.max() + room), 3))
+        references = [read_reference(folder) for folder in folders]
         train, dev, test = (
             replace(pairs, scores=tuple(scores.tolist()))
             for pairs, (scores, _) in zip(data.splits.values(), references, strict=True)
         )
-        return Dataset(data.name, scale, train, dev, test)
+        return Dataset(data.name, self.scale_of(*references[0]), train, dev, test)
+
+    @staticmethod
+    def scale_of(seen: np.ndarray, scale: Scale | None) -> Scale:
+        """The teacher's own, or else the range of the scores that it was seen to give."""
+        if not np.ptp(seen):
+            raise ClinsimError(
+                "The teacher gives every pair of this text the same score. Check the model and the text."
+            )
+        room = _ROOM * np.ptp(seen)
+        return scale or (round(float(seen.min() - room), 3), round(float(seen.max() + room), 3))
 
     def metrics(self, gold: Pairs, scores: np.ndarray) -> Metrics:
         assert gold.scores is not None and gold.groups is not None
@@ -80,7 +77,7 @@ class Agreement(Task):
             "query_spearman": self.criterion.quality(gold, scores),
             "top_hit": top_hit_share(gold.scores, scores, gold.groups),
         }
-        return super().metrics(gold, scores).model_copy(update=by_query)
+        return super().metrics(gold, scores).updated(**by_query)
 
     def notes(self, data: Dataset, trained_teachers: Sequence[str]) -> list[str]:
         queries = len(set(data.test.groups or ()))
@@ -91,7 +88,25 @@ class Agreement(Task):
         ]
 
 
-def _queries(sentences: list[str], count: int, candidates: int) -> Pairs:
+def text_name(config: StudyConfig) -> str:
+    return "+".join(Path(source).resolve().name for source in config.text)
+
+
+def split_sentences(text: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+    """Its different sentences: those of dev, those of test, and the rest."""
+    by_key = {key: sentence for sentence in sorted(text) if (key := sentence_key(sentence))}
+    # By hash, so that neither the files' names nor the order of their lines decides a split.
+    sentences = [by_key[key] for key in sorted(by_key, key=fingerprint)]
+    if len(sentences) < _FEWEST_SENTENCES:
+        raise TooLittleTextError(
+            f"--text has {len(sentences)} different sentences, and with no labels at least {_FEWEST_SENTENCES} are "
+            "needed; thousands are better. Add text, one sentence a line, or give --data."
+        )
+    held = min(round(_HELD_OUT_SHARE * len(sentences)), _MOST_HELD_OUT)
+    return sentences[:held], sentences[held : 2 * held], sentences[2 * held :]
+
+
+def queries_among(sentences: list[str], count: int, candidates: int) -> Pairs:
     """The first sentences as queries, each with others whose ranks are drawn on a log scale."""
     nearest = Neighbours(sentences).of(sentences[:count], _REACH)
     reach, generator = nearest.shape[1], np.random.default_rng(0)

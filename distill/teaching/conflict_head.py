@@ -9,13 +9,12 @@ import torch
 from torch.nn import functional
 
 from clinsim.clinical.comparison import RULES
-from clinsim.clinical.head import FEATURES, ConflictHead, Described, describe
+from clinsim.clinical.head import FEATURES, ConflictHead, Described, describe, penalty_span
 from clinsim.data.pairs import Pair, Scale
 from clinsim.runtime.clinical import TextReader
 
 STRICTNESSES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
-_FLOOR = 0.25  # of the scale
 _HIDDEN = 16
 _STEPS = 300
 _MARGIN = 0.1  # of the scale, by which a changed sentence should fall below a paraphrase
@@ -56,11 +55,6 @@ class Examiner:
     def conflicting(self, pairs: Sequence[Pair]) -> list[int]:
         """The places of the pairs that a head could change. The others need no score to train it."""
         return np.unique(describe(self.reader.read(self.reader.spell_inputs(pairs)[1])).pair).tolist()
-
-
-def penalty_span(scale: Scale) -> Scale:
-    """Texts that conflict still share a topic, so a penalty stops short of the bottom of the scale."""
-    return scale[0] + _FLOOR * (scale[1] - scale[0]), scale[1]
 
 
 def fit_conflict_head(
@@ -114,22 +108,23 @@ def fit_conflict_head(
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-    return ConflictHead(low, high, *(tensor.detach().numpy() for tensor in weights))
+    by_rule_array, hidden_array, output_array = (tensor.detach().numpy() for tensor in weights)
+    return ConflictHead(low, high, by_rule=by_rule_array, hidden=hidden_array, output=output_array)
 
 
 def choose_strictness(
-    head: ConflictHead, probes: Examined | None, dev: Examined, metric: Callable[[np.ndarray], float], floor: float
+    dev_quality: Callable[[float], float], probe_scores: Callable[[float], np.ndarray] | None, floor: float
 ) -> float:
-    """The strictness that ranks most of the dev `probes` rightly while the dev metric stays at `floor` or above.
+    """The strictness that ranks most of the dev probes rightly while the quality on dev stays at `floor` or above.
 
-    A tie goes to the gentler. With no probes, or if none reaches the floor, it is the one with the best metric.
+    A tie goes to the gentler. With no probes, or if none reaches the floor, it is the one with the best quality.
     """
-    measured = {strictness: metric(dev.adjusted(head, strictness)) for strictness in STRICTNESSES}
+    measured = {strictness: dev_quality(strictness) for strictness in STRICTNESSES}
 
     def right(strictness: float) -> int:
-        assert probes is not None
-        scores = probes.adjusted(head, strictness)
+        assert probe_scores is not None
+        scores = probe_scores(strictness)
         return int((scores[0::2] > scores[1::2]).sum())
 
     allowed = [strictness for strictness, value in measured.items() if value >= floor]
-    return max(allowed, key=right) if probes and allowed else max(measured, key=measured.__getitem__)
+    return max(allowed, key=right) if probe_scores and allowed else max(measured, key=measured.__getitem__)

@@ -1,25 +1,36 @@
-"""TinyBERT's first phase (Jiao et al. 2020): matching the teacher's embeddings, hidden states and attention."""
+"""TinyBERT's first phase (Jiao et al. 2020): matching the teacher's embeddings, hidden states and attention.
 
+Two tokenizers' views of a text are first lined up, so that their layers can be compared position by position.
+"""
+
+import re
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from tokenizers import Encoding
 from torch import Tensor, nn
 
 from clinsim.data import Pair
 from clinsim.progress import notice
 from clinsim.runtime.tokens import TokenFeaturizer
-from clinsim.training.loop import Phase
-from clinsim.training.model import TorchModel
-from clinsim.training.schedule import Schedule
-from distill.teaching.token_alignment import align, averaging_matrices
+from clinsim_torch.family import Schedule
+from clinsim_torch.training.lengths import MAX_LENGTH, WHOLE_BATCH_LENGTH, micro_batches, reading_at_most
+from clinsim_torch.training.loop import Phase
+from clinsim_torch.training.model import TorchModel
 
 _QUERY_NAMES, _KEY_NAMES = ("query", "q_lin", "q"), ("key", "k_lin", "k")  # BERT, DistilBERT, MPNet
 
 _TEXTS_TO_FIT_PROJECTIONS = 192
 _RELATED_TABLES = 0.95  # cosine
 _RIDGE = 0.01  # of the mean square of a student's state
+
+_WORD = re.compile(r"\w+|[^\w\s]")
+
+Units = list[list[int]]  # for each compared unit, the token positions that it averages
 
 
 @dataclass(frozen=True)
@@ -106,10 +117,9 @@ def fitted_projections(batches: Sequence[Compared]) -> nn.ModuleList:
     student, teacher = batches[0][:2]
     project = nn.ModuleList()  # solved on the CPU, since MPS has no float64
     for own, other in enumerate([0, *teacher_layers(len(student.states) - 1, len(teacher.states) - 1)]):
-        inputs = torch.cat([(ours @ seen.states[own]).flatten(0, 1) for seen, _, ours, _ in batches]).cpu().double()
-        outputs = (
-            torch.cat([(theirs @ seen.states[other]).flatten(0, 1) for _, seen, _, theirs in batches]).cpu().double()
-        )
+        inputs = torch.cat([(ours @ seen.states[own]).flatten(0, 1) for seen, _, ours, _ in batches])
+        outputs = torch.cat([(theirs @ seen.states[other]).flatten(0, 1) for _, seen, _, theirs in batches])
+        inputs, outputs = inputs.cpu().double(), outputs.cpu().double()
         moments = inputs.T @ inputs
         moments += _RIDGE * moments.diagonal().mean() * torch.eye(len(moments), device=moments.device)
         linear = nn.Linear(inputs.shape[1], outputs.shape[1], bias=False)
@@ -133,6 +143,8 @@ def layer_phase(
     other: Any = teacher.network.eval()
     our_tokens, their_tokens = student.featurizer, teacher.featurizer
     assert isinstance(our_tokens, TokenFeaturizer) and isinstance(their_tokens, TokenFeaturizer)
+    # What the student does not read is not compared, and a teacher may read thousands of tokens.
+    their_tokens = reading_at_most(their_tokens, max(our_tokens.settings.max_length, MAX_LENGTH))
     if not _modules_named(other, _QUERY_NAMES):
         notice("  The teacher's attention scores cannot be read, so only its hidden states are matched.")
     encoded = our_tokens.encode(texts)
@@ -150,9 +162,14 @@ def layer_phase(
             target = read_layers(other.encoder, feeds[1])
         return (read_layers(own.encoder, feeds[0]), target, ours, theirs), feeds[0]["attention_mask"]
 
-    sample = sorted(range(min(len(texts), _TEXTS_TO_FIT_PROJECTIONS)), key=lambda row: encoded[row].length)
+    lengths = [row.length for row in encoded]
+    within = np.cumsum(lengths[:_TEXTS_TO_FIT_PROJECTIONS]) <= _TEXTS_TO_FIT_PROJECTIONS * WHOLE_BATCH_LENGTH
+    sample = sorted(range(max(1, within.sum())), key=lengths.__getitem__)
     with torch.no_grad():
-        seen = [compared(sample[at : at + 32])[0] for at in range(0, len(sample), 32)]
+        seen = []
+        for rows in micro_batches(sample, lengths, batch_size=32):
+            (learner, target, ours, theirs), _ = compared(rows)
+            seen.append((Layers(learner.states, attention=()), Layers(target.states, attention=()), ours, theirs))
         spreads = _spreads(seen)
         project = fitted_projections([_levelled(batch, spreads) for batch in seen])
     related = are_related(own.encoder, other.encoder)
@@ -162,7 +179,7 @@ def layer_phase(
         layers = layer_loss(*_levelled(sides, spreads), project, related) / len(project)
         return layers + output_loss(rows, sides[0].states[-1], mask)
 
-    return Phase("layers", schedule, [row.length for row in encoded], loss, project)
+    return Phase("layers", schedule, lengths, loss, scaffold=project)
 
 
 def _spreads(batches: Sequence[Compared]) -> list[Tensor]:
@@ -179,3 +196,34 @@ def _levelled(batch: Compared, spreads: Sequence[Tensor]) -> Compared:
     student, teacher, ours, theirs = batch
     states = [state / spread for state, spread in zip(teacher.states, spreads, strict=True)]
     return student, Layers(states, teacher.attention), ours, theirs
+
+
+def align(text: str | Pair, student: TokenFeaturizer, teacher: TokenFeaturizer) -> tuple[Units, Units]:
+    """Single tokens where both cut the text alike; otherwise whole words, and the opening token."""
+    parts = [student.readable(part)[0] for part in ((text,) if isinstance(text, str) else text)]
+    ours, theirs = (side.tokenizer.encode(parts[0], parts[1] if parts[1:] else None) for side in (student, teacher))
+    if ours.offsets == theirs.offsets:
+        tokens = [[position] for position in range(len(ours))]
+        return tokens, tokens
+    ends = [[word.end() for word in _WORD.finditer(part)] for part in parts]
+    our_words, their_words = _words(ours, ends), _words(theirs, ends)
+    shared = [word for word in our_words if word in their_words]  # truncation can leave one side shorter
+    return [our_words[word] for word in shared], [their_words[word] for word in shared]
+
+
+def _words(encoding: Encoding, ends: list[list[int]]) -> dict[tuple[int, int], list[int]]:
+    words = {(-1, 0): [0]}
+    for position, (side, (start, _)) in enumerate(zip(encoding.sequence_ids, encoding.offsets, strict=True)):
+        if side is not None:
+            # By the word's end, since some tokenizers start a token at the space before it.
+            words.setdefault((side, bisect_right(ends[side], start)), []).append(position)
+    return words
+
+
+def averaging_matrices(batch: Sequence[Units], tokens: int) -> np.ndarray:
+    """[batch, units, tokens]. Padding, of units or of tokens, is all zero."""
+    matrices = np.zeros((len(batch), max(map(len, batch)), tokens), np.float32)
+    for row, units in enumerate(batch):
+        for unit, positions in enumerate(units):
+            matrices[row, unit, positions] = 1 / len(positions)
+    return matrices

@@ -1,55 +1,67 @@
-"""A student's last phase: the teachers' scores, the gold labels, and ranking the rule-made contrasts."""
+"""A student's last phase: the teachers' scores or their ranking within each query, gold labels, and contrasts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
+import torch
+from scipy.special import logit
 from torch import Tensor
 
-from clinsim.data import Pair
-from clinsim.family import Fitting
-from clinsim.training.loop import Phase, train
-from clinsim.training.model import TorchModel, Towers
-from clinsim.training.scores import EncodedPairs, calibrate, to_unit
-from distill.teaching.lessons import Lessons, target_vectors, vector_gaps, vector_phase
-from distill.teaching.query_matching import query_phase, ranking_targets
+from clinsim.data import Pair, Scale
+from clinsim_torch.family import Fitting, Schedule
+from clinsim_torch.training.lengths import rows_at_once
+from clinsim_torch.training.loop import EncodedPairs, Phase, calibrate, to_unit, train
+from clinsim_torch.training.model import TorchModel, Towers
 from distill.teaching.settings import ScoreTeaching, StudentSettings
+from distill.teaching.targets import TeacherTargets, target_vectors, vector_gaps, vector_phase
 from distill.transfer.contrasts import Contrast
 
 _SAME_MEANING = 0.9  # of the scale: the least that a meaning-keeping edit should score
 _COSINE_WEIGHT = 0.25  # an index gets no help from a head, so the cosine must stay a good score by itself
 _CONTRASTS_SORTED_TOGETHER = 4096
 
+_LARGEST_LOGIT = 12.0
+_LEVEL_WEIGHT = 0.1  # of a query's mean score, which ranks nothing but lets a user set a threshold
+_SHARPNESS = 2.0  # of the softmax, for each standard deviation of the teacher within a query
 
-def teach_towers(model: TorchModel, settings: StudentSettings, fitting: Fitting, lessons: Lessons) -> TorchModel:
+
+def teach_towers(
+    model: TorchModel, settings: StudentSettings, fitting: Fitting, teachers: TeacherTargets
+) -> TorchModel:
     """Trains two towers: on vectors where the teachers have any, then on scores."""
     model.network.to(fitting.device)
-    targets = target_vectors(model, lessons) if lessons.teacher_vectors else None
+    targets = target_vectors(model, teachers) if teachers.teacher_vectors else None
     if targets is not None:
-        train(model, vector_phase(model, lessons, settings.teaching, targets), fitting)
-    train(model, score_phase(model, lessons, settings.teaching, fitting, targets), fitting)
+        train(model, vector_phase(model, teachers, settings.teaching, targets), fitting)
+    train(model, score_phase(model, teachers, settings.teaching, fitting, targets), fitting)
     return model
 
 
 def score_phase(
-    model: TorchModel, lessons: Lessons, teaching: ScoreTeaching, fitting: Fitting, vectors: Tensor | None = None
+    model: TorchModel,
+    teachers: TeacherTargets,
+    teaching: ScoreTeaching,
+    fitting: Fitting,
+    vectors: Tensor | None = None,
 ) -> Phase:
     """The phase that learns scores. Two towers are held near `vectors`, those of the transfer sentences."""
-    texts, targets, weights, order = _scored_rows(lessons, teaching, fitting)
+    texts, targets, weights, order = _scored_rows(teachers, teaching, fitting)
     model.network.to(fitting.device)
-    if lessons.ordered:
+    if teachers.ordered:
         model.network.heed_order()
-    known = len(lessons.scores)
-    calibrate(model, texts[:known] or texts, lessons.scores if known else targets[:, 1])
+    known = len(teachers.scores)
+    calibrate(model, texts[:known] or texts, teachers.scores if known else targets[:, 1])
     if teaching.within_query:
-        return query_phase(model, texts[:known], ranking_targets(lessons.scores, fitting.scale), teaching.scores)
+        return query_phase(model, texts[:known], ranking_targets(teachers.scores, fitting.scale), teaching.scores)
     pairs = EncodedPairs(model, texts)
-    place = {sentence: at for at, sentence in enumerate(lessons.transfer.sentences)}
+    place = {sentence: at for at, sentence in enumerate(teachers.transfer.sentences)}
     places = np.array([[place.get(pair[side], -1) for pair in texts] for side in (0, 1)])
-    contrasts = lessons.transfer.contrasts if teaching.contrast_weight else []
+    contrasts = teachers.transfer.contrasts if teaching.contrast_weight else []
     contrast_loss = _contrast_loss(model, contrasts, teaching) if contrasts else None
 
-    def loss(turns: list[int]) -> Tensor:
-        rows = order[turns].tolist()
+    def loss(batch: list[int]) -> Tensor:
+        rows = order[batch].tolist()
         scores, own = pairs.forward(rows)
         wanted, weighed = model.tensor(targets[rows]), model.tensor(weights[rows])  # [rows, teachers and gold]
         total = (weighed * (scores[:, None] - wanted) ** 2).sum(dim=1).mean()
@@ -59,13 +71,33 @@ def score_phase(
         if vectors is not None and own is not None:
             at = model.tensor(places[:, rows].ravel())
             total = total + teaching.vector_weight * (vector_gaps(own, vectors[at]) * (at >= 0)).mean()
-        return total + teaching.contrast_weight * contrast_loss(turns) if contrast_loss else total
+        return total + teaching.contrast_weight * contrast_loss(batch) if contrast_loss else total
 
     return Phase("scores", teaching.scores, [pairs.lengths[row] for row in order], loss)
 
 
+def phases_ending_on_gold(
+    model: TorchModel, teachers: TeacherTargets, teaching: ScoreTeaching, fitting: Fitting
+) -> Iterator[Phase]:
+    """The rows of `score_phase`, with the made pairs first. Those are unlike real ones, which so have the last word."""
+    transfer, gold = teachers.transfer, len(teachers.transfer.gold_rows)
+    if teaching.within_query or not 0 < gold < len(transfer.pairs):
+        yield score_phase(model, teachers, teaching, fitting)
+        return
+
+    def phase(rows: slice, gold_rows: list[int], **changes: object) -> Phase:
+        part = replace(transfer, pairs=transfer.pairs[rows], gold_rows=gold_rows)
+        own = teaching.model_copy(update={"gold_repeats": 1, **changes})
+        return score_phase(model, replace(teachers, transfer=part, scores=teachers.scores[rows]), own, fitting)
+
+    if teaching.gold_weight < 1:
+        yield replace(phase(slice(gold, None), [], gold_weight=0), name="made pairs", choose_on_dev=False)
+    repeated = teaching.scores.model_copy(update={"epochs": teaching.scores.epochs * teaching.gold_repeats})
+    yield phase(slice(gold), transfer.gold_rows, scores=repeated)
+
+
 def _scored_rows(
-    lessons: Lessons, teaching: ScoreTeaching, fitting: Fitting
+    teachers: TeacherTargets, teaching: ScoreTeaching, fitting: Fitting
 ) -> tuple[list[Pair], np.ndarray, np.ndarray, np.ndarray]:
     """Pairs; their targets and weights, with a column for the teachers and one for gold; and an epoch's rows.
 
@@ -73,15 +105,15 @@ def _scored_rows(
     have only a gold label.
     """
     assert fitting.train.scores is not None
-    transfer, taught, scores = lessons.transfer, list(lessons.transfer.pairs), lessons.scores
+    transfer, taught, scores = teachers.transfer, list(teachers.transfer.pairs), teachers.scores
     if (
-        lessons.teacher_vectors
-        and lessons.scores_from_vectors
-        and (anchors := lessons.first_sentences(teaching.mined_share))
+        teachers.teacher_vectors
+        and teachers.scores_from_vectors
+        and (anchors := teachers.first_sentences(teaching.mined_share))
     ):
-        near = lessons.teacher_vectors.neighbours
+        near = teachers.teacher_vectors.neighbours
         taught += [(anchor, transfer.sentences[near[at]]) for at, anchor in enumerate(anchors)]
-        scores = np.concatenate([scores, lessons.teacher_vectors.scores[: len(anchors)]])
+        scores = np.concatenate([scores, teachers.teacher_vectors.scores[: len(anchors)]])
     left_out = sorted(set(range(len(fitting.train))) - set(transfer.gold_rows)) if teaching.gold_weight else []
     texts = taught + [fitting.train.texts[row] for row in left_out]
 
@@ -101,13 +133,50 @@ def _contrast_loss(
     lengths = np.maximum(pairs.lengths[0::2], pairs.lengths[1::2])
     order = np.lexsort((lengths, np.arange(len(contrasts)) // _CONTRASTS_SORTED_TOGETHER))
 
-    def loss(turns: list[int]) -> Tensor:
-        count = min(max(1, round(teaching.contrast_share * len(turns))), len(order))
-        start = np.random.default_rng(turns[:4]).integers(len(order) - count + 1)
-        chosen = 2 * order[start : start + count]
+    def loss(batch: list[int]) -> Tensor:
+        count = min(max(1, round(teaching.contrast_share * len(batch))), len(order))
+        start = np.random.default_rng(batch[:4]).integers(len(order) - count + 1)
+        drawn = order[start : start + count]  # they may be far longer than the batch's own pairs
+        chosen = 2 * drawn[: rows_at_once(count, lengths[drawn].max())]
         kept, changed = pairs.forward([*chosen.tolist(), *(chosen + 1).tolist()])[0].chunk(2)
         # Held to the top of the scale, as scores are, or the margin could be won above it.
         shortfall = (teaching.contrast_margin - kept.clamp(max=1) + changed).relu()
         return (shortfall.square() + (_SAME_MEANING - kept).relu().square()).mean()
 
     return loss
+
+
+def ranking_targets(scores: np.ndarray, scale: Scale) -> np.ndarray:
+    """From 0 to 1. A teacher's probabilities crowd at the ends, so their logits are learned in their place."""
+    if scale != (0, 1):
+        return scores
+    return 0.5 + logit(scores.clip(0, 1)).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT) / (2.2 * _LARGEST_LOGIT)
+
+
+def query_phase(model: TorchModel, pairs: Sequence[Pair], scores: np.ndarray, schedule: Schedule) -> Phase:
+    """`scores` run from 0 to 1. A row is a query, with every pair that starts with it."""
+    by_query: dict[str, list[int]] = {}
+    for row, (query, _) in enumerate(pairs):
+        by_query.setdefault(query, []).append(row)
+    lists, encoded = list(by_query.values()), EncodedPairs(model, pairs)
+    targets = model.tensor(scores).float()
+    spread = max(float(torch.cat([targets[rows] - targets[rows].mean() for rows in lists]).std()), 0.02)
+
+    def loss(queries: list[int]) -> Tensor:
+        rows, sizes = [row for query in queries for row in lists[query]], [len(lists[query]) for query in queries]
+        student = encoded.forward(rows)[0]
+        own, taught = ((side / spread).split(sizes) for side in (student, targets[model.tensor(rows)]))
+        return torch.stack(list(map(within_query_loss, own, taught))).mean()
+
+    in_queries = schedule.model_copy(
+        update={"batch_size": max(1, round(schedule.batch_size * len(lists) / len(pairs)))}
+    )
+    return Phase("queries", in_queries, [max(encoded.lengths[row] for row in rows) for rows in lists], loss)
+
+
+def within_query_loss(student: Tensor, teacher: Tensor) -> Tensor:
+    """Squared error once each side's mean is taken away, and a softmax's divergence, which dwells on the top."""
+    errors = student - teacher
+    own, taught = ((_SHARPNESS * side).log_softmax(dim=0) for side in (student, teacher))
+    divergence = (taught.exp() * (taught - own)).sum()
+    return (errors - errors.mean()).square().mean() + _LEVEL_WEIGHT * errors.square().mean() + divergence

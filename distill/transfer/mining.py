@@ -1,8 +1,8 @@
 """Drawing the pairs that a cross-encoder's time is spent on.
 
-More candidates are made than are scored. Once the teacher has scored some, a scout learns those scores from word
-overlap and token vectors, which is what a small student finds first. Later draws favour the pairs where the scout is
-likely to be wrong, and the parts of the scale that have few.
+More candidates are made than are scored. Once the teacher has scored some, a proxy model learns those scores from
+word overlap and token vectors, which is what a small student finds first. Later draws favour the pairs where the proxy
+is likely to be wrong, and the parts of the scale that have few.
 """
 
 from collections.abc import Collection, Sequence
@@ -11,20 +11,21 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import cross_val_predict
 
-from baselines.token_table import TokenTable
 from clinsim.data import Pair
+from clinsim_torch.token_table import TokenTable
 from distill.transfer.neighbours import Neighbours, log_ranks
 from distill.transfer.substitution import WordSwapper
-from distill.transfer.transfer_set import Editor, usable
+from distill.transfer.transfer_set import Editor, new_pairs
 
 _CANDIDATES = 2.5  # for each pair that is kept
-_REACH = 24  # neighbours that a sentence may be paired with
+_NEIGHBOURS = 24  # neighbours that a sentence may be paired with
 # The kinds of candidate: neighbours as they are; a training pair, or else neighbours, in other words; a sentence with
 # an altered copy of itself.
 _SHARES = (0.4, 0.48, 0.12)
 _BOTH_SIDES, _ONE_SIDE, _ALTERED = 1 / 3, 1 / 8, 1 / 4  # the chance for a word to be swapped
 _BANDS = 10
-_FEWEST_SCORED = 20  # that a scout can learn from
+_ANY_LENGTH = 100_000  # tokens: a table has no positions to run out of
+_FEWEST_SCORED = 20  # that a proxy can learn from
 _LEAST_WEIGHT = 0.1  # of the mean, so that no kind of pair vanishes
 
 
@@ -43,26 +44,24 @@ class PairMiner:
         known: Collection[Pair],
         scored: tuple[Sequence[Pair], np.ndarray],
     ) -> list[Pair]:
-        """Draw `number`: up to `count` pairs that are not `known`. `scored` is what the scout learns from."""
+        """Draw `number`: up to `count` pairs that are not `known`. `scored` is what the proxy learns from."""
         generator = np.random.default_rng([1, number])
-        made = self._candidates(round(_CANDIDATES * count), generator)
-        allowed = set(usable((sentence for pair in made for sentence in pair), held_out))
-        made = [pair for pair in dict.fromkeys(made) if allowed.issuperset(pair) and pair not in known]
+        made = new_pairs(self._candidates(round(_CANDIDATES * count), generator), held_out, known)
         weights = self.weights(made, *scored) if made and len(scored[0]) >= _FEWEST_SCORED else np.ones(len(made))
         chosen = np.argsort(generator.exponential(size=len(made)) / weights)[:count]  # a weighted draw, no repeats
         return [made[place] for place in generator.permutation(chosen)]
 
     def weights(self, pairs: Sequence[Pair], scored: Sequence[Pair], scores: np.ndarray) -> np.ndarray:
-        """The scout's expected error on each pair, over how crowded its part of the scale is."""
+        """The proxy's expected error on each pair, over how crowded its part of the scale is."""
 
-        def scout() -> HistGradientBoostingRegressor:
+        def proxy() -> HistGradientBoostingRegressor:
             return HistGradientBoostingRegressor(max_iter=40, max_depth=4, learning_rate=0.15, early_stopping=False)
 
         seen, new = self._features(scored), self._features(pairs)
-        errors = np.abs(cross_val_predict(scout(), seen, scores, cv=3) - scores)
-        expected = scout().fit(seen, errors).predict(new).clip(min=0) + 1e-9
+        errors = np.abs(cross_val_predict(proxy(), seen, scores, cv=3) - scores)
+        expected = proxy().fit(seen, errors).predict(new).clip(min=0) + 1e-9
         edges = np.linspace(scores.min(), scores.max(), _BANDS + 1)[1:-1]
-        bands = np.digitize(scout().fit(seen, scores).predict(new), edges)
+        bands = np.digitize(proxy().fit(seen, scores).predict(new), edges)
         weights = expected / np.bincount(bands)[bands] ** 0.5
         return np.maximum(weights, _LEAST_WEIGHT * weights.mean())
 
@@ -70,7 +69,7 @@ class PairMiner:
         lengths = np.log1p([[len(first), len(second)] for first, second in pairs])
         columns = [self._neighbours.overlaps(pairs), lengths, np.diff(lengths)]
         if self._table:
-            ids, vectors = self._table.featurizer(max_length=128).sentence_ids, self._table.vectors
+            ids, vectors = self._table.featurizer(max_length=_ANY_LENGTH).sentence_ids, self._table.vectors
             left, right = (np.array([vectors[ids(pair[side])[0]].sum(axis=0) for pair in pairs]) for side in (0, 1))
             norms = np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1) + 1e-9
             columns.append(((left * right).sum(axis=1) / norms)[:, None])
@@ -80,7 +79,7 @@ class PairMiner:
         editor = Editor(self._drawn, generator)
         kinds = generator.choice(len(_SHARES), count, p=_SHARES)
         anchors = [editor.any_sentence() for _ in range(count)]
-        nearest = self._neighbours.of(anchors, _REACH)
+        nearest = self._neighbours.of(anchors, _NEIGHBOURS)
         ranks = log_ranks(count, nearest.shape[1], generator)
 
         def altered(sentence: str, chance: float) -> str:

@@ -36,6 +36,6 @@ class Neighbours:
         return np.hstack([np.asarray(product.sum(axis=1)) for product in products])
 
 
-def log_ranks(count: int, reach: int, generator: np.random.Generator) -> np.ndarray:
-    """Ranks below `reach`, drawn on a log scale, so that pairs run from near copies to a shared topic."""
-    return np.minimum((reach + 1) ** generator.random(count) - 1, reach - 1).astype(int)
+def log_ranks(count: int, top_k: int, generator: np.random.Generator) -> np.ndarray:
+    """Ranks below `top_k`, drawn on a log scale, so that pairs run from near copies to a shared topic."""
+    return np.minimum((top_k + 1) ** generator.random(count) - 1, top_k - 1).astype(int)

@@ -26,8 +26,9 @@ _BLOCK = 1024
 
 def substitute(sentences: Sequence[str], count: int, tokenizer: Tokenizer, token_vectors: np.ndarray) -> list[str]:
     """At most `count` new sentences. The words that have been seen least are drawn first."""
-    words, seen, near = _near_words(sentences, tokenizer, token_vectors)
-    uses, generator = np.array([seen[word] for word in words]), np.random.default_rng(0)
+    swapper = WordSwapper(sentences, tokenizer, token_vectors)
+    words, near = swapper.words, swapper.near
+    uses, generator = np.array([swapper.counts[word] for word in words]), np.random.default_rng(0)
 
     def swapped(found: re.Match[str]) -> str:
         choices = near.get(found[0].lower())
@@ -46,15 +47,19 @@ class WordSwapper:
     """Swaps words in both sentences of a pair, which gives a new pair about as alike as the old one."""
 
     def __init__(self, sentences: Sequence[str], tokenizer: Tokenizer, token_vectors: np.ndarray) -> None:
-        self._words, _, self._near = _near_words(sentences, tokenizer, token_vectors)
+        vocabulary = _whole_words(tokenizer)
+        self.words = list(vocabulary)
+        self.counts = Counter(word.lower() for sentence in sentences for word in _WORD.findall(sentence))
+        uncommon = self.counts.keys() - dict(self.counts.most_common(_COMMONEST_KEPT)).keys()
+        self.near = _neighbours(self.words, token_vectors[list(vocabulary.values())], uncommon)
 
     def swap(self, texts: Sequence[str], chance: float, generator: np.random.Generator) -> list[str]:
         """Each uncommon word has this chance to become a near one, the same in all of `texts`."""
         found = dict.fromkeys(word.lower() for text in texts for word in _WORD.findall(text))
         new = {
-            word: self._words[self._near[word][log_ranks(1, len(self._near[word]), generator)[0]]]
+            word: self.words[self.near[word][log_ranks(1, len(self.near[word]), generator)[0]]]
             for word in found
-            if word in self._near and generator.random() < chance
+            if word in self.near and generator.random() < chance
         }
 
         def swapped(match: re.Match[str]) -> str:
@@ -62,17 +67,6 @@ class WordSwapper:
             return match[0] if word is None else word.capitalize() if match[0].istitle() else word
 
         return [_WORD.sub(swapped, text) for text in texts]
-
-
-def _near_words(
-    sentences: Sequence[str], tokenizer: Tokenizer, token_vectors: np.ndarray
-) -> tuple[list[str], Counter[str], dict[str, np.ndarray]]:
-    """The vocabulary's whole words, the sentences' word counts, and the neighbours of each uncommon word."""
-    vocabulary = _whole_words(tokenizer)
-    words = list(vocabulary)
-    seen = Counter(word.lower() for sentence in sentences for word in _WORD.findall(sentence))
-    swappable = seen.keys() - dict(seen.most_common(_COMMONEST_KEPT)).keys()
-    return words, seen, _neighbours(words, token_vectors[list(vocabulary.values())], swappable)
 
 
 def _whole_words(tokenizer: Tokenizer) -> dict[str, int]:
@@ -88,11 +82,11 @@ def _whole_words(tokenizer: Tokenizer) -> dict[str, int]:
 def _neighbours(words: Sequence[str], vectors: np.ndarray, wanted: Collection[str]) -> dict[str, np.ndarray]:
     """For each wanted word of the vocabulary, the places of its nearest others."""
     places = [place for place, word in enumerate(words) if word in wanted]
-    reach = min(_NEAREST, len(words) - 1)
+    top_k = min(_NEAREST, len(words) - 1)
     unit = torch.nn.functional.normalize(torch.from_numpy(vectors), dim=-1)
     near: dict[str, np.ndarray] = {}
-    for start in range(0, len(places) if reach else 0, _BLOCK):
+    for start in range(0, len(places) if top_k else 0, _BLOCK):
         block = places[start : start + _BLOCK]
-        nearest = (unit[block] @ unit.T).topk(reach + 1).indices[:, 1:].numpy()  # the first is the word itself
+        nearest = (unit[block] @ unit.T).topk(top_k + 1).indices[:, 1:].numpy()  # the first is the word itself
         near |= {words[place]: row for place, row in zip(block, nearest, strict=True)}
     return near

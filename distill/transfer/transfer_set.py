@@ -1,4 +1,4 @@
-"""The unlabelled sentences and pairs on which a student imitates its teacher."""
+"""The unlabelled sentences and pairs on which a student imitates its teacher, and how many of each there are."""
 
 import json
 from collections import defaultdict
@@ -8,11 +8,12 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from clinsim.data import Pair, sentence_key
+from clinsim_torch.family import Settings
 from distill.transfer.contrasts import Contrast, make_contrasts
 from distill.transfer.neighbours import Neighbours
-from distill.transfer.settings import TransferSettings
 
 _FILE = "transfer.json"
 _DROP_CHANCE = _SWAP_CHANCE = 0.1  # for each word, as in Tang et al. (2019)
@@ -21,7 +22,34 @@ _SPLICE_CHANCE = 0.2
 _NEIGHBOUR_SHARE, _RANDOM_SHARE = 0.4, 0.1  # of the made pairs; the rest are edits
 _NEIGHBOURS = 5
 _REVERSED_PAIRS = 96  # scored both ways round, to learn whether the teacher is symmetric
-_OWN_SHARE = 0.5  # the least that the training sentences get of edits and made pairs, however much other text there is
+OWN_SHARE = 0.5  # the least that the training sentences get of edits and made pairs, however much other text there is
+
+
+class TransferSettings(Settings):
+    """Sizes grow with the training split, up to a cap."""
+
+    edits_per_sentence: NonNegativeFloat = 16  # edited copies of each sentence
+    max_edits: NonNegativeInt = 45_000  # the most edited copies in all
+    max_text: NonNegativeInt = 20_000  # the most sentences taken from `--text`
+    pairs_per_gold: NonNegativeFloat = 8  # new pairs for each training pair
+    max_pairs: NonNegativeInt = 4000  # the most new pairs in all
+    contrasts_per_sentence: NonNegativeFloat = 4  # contrasts made by rule from each sentence
+    max_contrasts: NonNegativeInt = 20_000  # the most contrasts in all
+
+
+class SubstitutionSettings(Settings):
+    """Copies of the training sentences with other words. Only two-tower teachers read them."""
+
+    copies: NonNegativeFloat = 4.5  # copies of each sentence
+    max_sentences: NonNegativeInt = 100_000  # the most copies in all
+
+
+class MiningSettings(Settings):
+    """The further pairs that a cross-encoder scores. `--teacher-pairs` overrides the first two."""
+
+    pairs_per_sentence: NonNegativeFloat = 8  # pairs for each sentence of the data and text
+    max_pairs: NonNegativeInt = 40_000  # the most pairs in all
+    shard: PositiveInt = 4000  # pairs in each stored shard; a larger run keeps the shards of a smaller one
 
 
 @dataclass(frozen=True)
@@ -58,6 +86,11 @@ def usable(sentences: Iterable[str], held_out: Collection[str]) -> list[str]:
     return [text for text in dict.fromkeys(sentences) if text.strip() and sentence_key(text) not in held_out]
 
 
+def new_pairs(pairs: Sequence[Pair], held_out: Collection[str], known: Collection[Pair]) -> list[Pair]:
+    allowed = set(usable((sentence for pair in pairs for sentence in pair), held_out))
+    return [pair for pair in dict.fromkeys(pairs) if allowed.issuperset(pair) and pair not in known]
+
+
 def source_sentences(
     train: Sequence[Pair], text: Sequence[str], held_out: Collection[str], max_text: int
 ) -> tuple[list[str], list[str]]:
@@ -66,7 +99,7 @@ def source_sentences(
     own_set = set(own)
     others = [line for line in usable(text, held_out) if line not in own_set]
     extra = _shuffled(others, np.random.default_rng(1))[:max_text]
-    repeats = round(len(extra) * _OWN_SHARE / (1 - _OWN_SHARE) / max(len(own), 1))
+    repeats = round(len(extra) * OWN_SHARE / (1 - OWN_SHARE) / max(len(own), 1))
     return own + extra, own * max(repeats, 1) + extra
 
 
@@ -86,8 +119,7 @@ def build_transfer_set(
     made += [(editor.any_sentence(), editor.any_sentence()) for _ in range(round(_RANDOM_SHARE * count))]
     made += [(second, first) for first, second in made[: min(_REVERSED_PAIRS, count // 8)]]
     made += [editor.edited_pair(gold) for _ in range(count - len(made))]
-    allowed, known = set(usable((sentence for pair in made for sentence in pair), held_out)), set(gold)
-    made = [pair for pair in dict.fromkeys(made) if allowed.issuperset(pair) and pair not in known]
+    made = new_pairs(made, held_out, known=set(gold))
 
     edit_count = min(round(settings.edits_per_sentence * len(sources)), settings.max_edits)
     edits = usable((editor.edit(editor.any_sentence()) for _ in range(edit_count)), held_out)

@@ -7,11 +7,11 @@ import clinsim
 from baselines.word_table import table_from_vectors
 from clinsim.data import Pairs, sample_pairs
 from clinsim.evaluation.metrics import pearson
-from clinsim.family import Fitting
 from clinsim.runtime.entities import TermFinder, quantities
 from clinsim.runtime.manifest import Origin
 from clinsim.runtime.similarities import FEATURES, Sentence
 from clinsim.runtime.word_table import WordTable
+from clinsim_torch.family import Fitting
 from distill.families import FAMILIES, load_trained
 from distill.presets import preset
 from export.fp32 import export_bundle

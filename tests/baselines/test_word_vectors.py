@@ -4,13 +4,13 @@ import types
 import numpy as np
 import pytest
 
-from baselines.checkpoints import vector_files
-from baselines.checkpoints.hub import UnavailableError
-from baselines.checkpoints.vector_files import own_vectors, published_vectors
-from baselines.checkpoints.word_vectors import read_word_vectors
+from baselines import vector_files
+from baselines.vector_files import own_vectors, published_vectors
+from baselines.word_table import read_word_vectors
 from clinsim import ClinsimError
+from clinsim_torch.checkpoints.hub import UnavailableError
 from distill.config import StudyConfig
-from distill.study.planning.fetch import fetch_study
+from distill.study.planning.starts import fetch_study
 from tests.vector_lookalikes import glove_text, random_vectors, write_glove_zip, write_sent2vec
 
 WORDS = ["the", "fièvre", ".\u00a0.", "12"]

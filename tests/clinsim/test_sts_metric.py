@@ -9,7 +9,8 @@ from tests.conftest import GUARDED_PATH
 
 SCRIPT = """
 import json, evaluate
-from clinsim import ClinsimError, sts_metric
+from clinsim import ClinsimError
+from clinsim import sts_metric
 
 gold, seeds, other = json.load(open("scores.json"))
 loaded = evaluate.load(sts_metric.__file__)

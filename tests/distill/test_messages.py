@@ -12,6 +12,9 @@ from clinsim.data import ReadOptions
 from clinsim.errors import ClinsimError
 from distill import cli
 from distill.config import StudyConfig, read_options_of
+from distill.outputs import Destination
+from distill.study.measuring.points import Evaluation
+from tests.distill.report import studies
 
 ODD_VALUES = ["1", "-1:1", ".nan", "true", "null", "[1, [a]]", "{1: 2}", "{tower: {self: 3}}", "2024-13-45", "!!bool x"]
 # The signal is real, and arrives as the named module is looked for.
@@ -98,9 +101,14 @@ def test_a_full_disk_under_out_says_so(tmp_path, monkeypatch, capsys):
 
     (tmp_path / "bundle").mkdir()
     (tmp_path / "bundle/model.onnx").touch()
-    measured = SimpleNamespace(point=SimpleNamespace(bundle="bundles/one"), bundle_source=tmp_path / "bundle")
+    point = next(point for point in studies.typical().points if point.bundle)
+    measured = SimpleNamespace(point=point, bundle_source=tmp_path / "bundle")
     monkeypatch.setattr(shutil, "copyfile", full)
-    monkeypatch.setattr(cli, "app", lambda *_, **__: write_run(None, [measured], None, tmp_path / "run"))
+    monkeypatch.setattr(
+        cli,
+        "app",
+        lambda *_, **__: write_run(Evaluation(studies.typical(), [measured], None), Destination(tmp_path / "run")),
+    )
     with pytest.raises(SystemExit, match="2"):
         cli.main([])
     assert capsys.readouterr().err == (

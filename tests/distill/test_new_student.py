@@ -9,9 +9,9 @@ import distill as package
 TOY = """
 import torch
 
-from baselines.token_table import read_token_table
-from clinsim.training.model import TorchModel, Towers
-from clinsim.training.schedule import Schedule
+from clinsim_torch.token_table import read_token_table
+from clinsim_torch.training.model import TorchModel, Towers
+from clinsim_torch.family import Schedule
 from distill.students.family import Family, Student
 from distill.teaching.score_matching import teach_towers
 from distill.teaching.settings import StudentSettings, Teaching
@@ -48,7 +48,7 @@ STUDENT = Student(
 """
 
 
-def test_a_toy_student_goes_through_a_whole_study(distill, tiny, tmp_path):
+def test_a_toy_student_goes_through_a_whole_study(distill, command, tiny, tmp_path):
     source = shutil.copytree(Path(package.__file__).parent, tmp_path / "source" / "distill")
     (source / "students" / "toy.py").write_text(TOY)
     table = (source / "families.py").read_text()
@@ -59,11 +59,13 @@ def test_a_toy_student_goes_through_a_whole_study(distill, tiny, tmp_path):
 
     path = f"{source.parent}:{Path(package.__file__).parents[1]}"
     done = distill(
-        "distill run --config study.yaml --teacher minilm --student toy --out run", tmp_path, PYTHONPATH=path
+        "python -m tests.commands run --config study.yaml --teacher minilm --student toy --out run",
+        tmp_path,
+        PYTHONPATH=path,
     )
     assert done.returncode == 0, done.stderr
     points = {point["id"]: point for point in json.loads((tmp_path / "run" / "results.json").read_text())["points"]}
     assert points["toy-int8"]["from_control"]["against"] == "toy-control-int8"
     assert points["toy-int8"]["from_teacher"]["against"] == "minilm-int8"
-    scored = distill('distill score run/bundles/toy-int8 --pair "No fever." "Afebrile."', tmp_path)
+    scored = command('distill score run/bundles/toy-int8 --pair "No fever." "Afebrile."', tmp_path)
     assert 0 <= float(scored.stdout) <= 5

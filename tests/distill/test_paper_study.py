@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,11 +15,13 @@ import clinsim
 from clinsim import ClinsimError
 from clinsim.data import sample_pairs
 from clinsim.evaluation.probes import load_probes, thinned
-from clinsim.results import read_results
 from distill.config import StudyConfig
-from distill.study.entry import check_study
+from distill.entry import check_study
+from distill.report import write_report
+from distill.results import read_results
 from distill.study.planning.plan import plan_study
 from tests.guides import follow
+from tests.shortcuts import blank_figures
 from tests.vector_lookalikes import sample_words, write_glove_zip, write_sent2vec
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -60,8 +63,7 @@ def runs(once, tiny):
             "model_seeds": {"forest": 2},
             "settings": tiny["settings"] | small,
         }
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("CLINSIM_STORE", str(root / "store"))
+        with blank_figures():
             follow("paper", root, overrides)
 
     return once("paper", run_both) / "runs"
@@ -73,7 +75,7 @@ def test_every_model_reaches_every_rung_that_applies(runs, name, expected):
     results = read_results(runs / name)
     assert results.failures == []
     assert {point.id for point in results.points} == {f"{s}-{rung}" for s, rungs in expected.items() for rung in rungs}
-    assert any("forest" in note and "no int8 rung" in note for note in results.notes)
+    assert any("forest" in note and "no int8 variant" in note for note in results.notes)
     assert results.point("forest-onnx").seeds == [0, 1]
     assert not any(point.stand_in for point in results.points)
 
@@ -91,8 +93,20 @@ def test_the_ensemble_is_the_mean_of_the_four_best_on_dev_at_their_summed_cost(r
         assert float(row["ensemble-torch@0"]) == pytest.approx(mean, abs=1e-5)
 
 
-def test_the_papers_tables_and_figure_are_written_for_print(runs):
-    run = runs / "paper"
+def test_the_real_timer_runs_each_kind_of_baseline_as_published(runs, command, own_store, tmp_path):
+    shutil.copytree(runs.parent / "store", own_store)
+    flags = "--data clinicalsts --path biosentvec=biosentvec.bin --baseline cnn --baseline biosentvec --baseline forest"
+    with blank_figures():
+        line = f"distill run --config tiny.yaml {flags} --teacher none --student none --out {tmp_path / 'run'}"
+        done = command(line, runs.parent)
+    assert done.returncode == 0, done.stderr
+    points = read_results(tmp_path / "run").points
+    assert len(points) == 10
+    assert all(point.pairs_in_budget > 0 and point.size_mb > 0 and point.cpu_share <= 1.05 for point in points)
+
+
+def test_the_papers_tables_and_figure_are_written_for_print(runs, tmp_path):
+    write_report(read_results(runs / "paper"), run := tmp_path)
     for name in ("ranking", "accuracy", "bands", "worst-pairs", "published", "probes", "other-tests"):
         assert (run / "tables" / f"{name}.tex").read_text().count("orest") > 0
     assert (run / "bands.pdf").read_bytes().startswith(b"%PDF")

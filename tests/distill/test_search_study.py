@@ -1,72 +1,56 @@
 """One tiny search study on the sample without its dev judgments, so that the teacher chooses and judgments report."""
 
+import re
 import shutil
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import clinsim
-import clinsim.search
 from clinsim import ClinsimError
 from clinsim.data import sentence_key
 from clinsim.evaluation.ranking import ndcg10, reranked
-from clinsim.evaluation.resamples import Resamples
-from clinsim.report import print_summary, write_report
-from clinsim.results import Gain, read_results
-from clinsim.search.first_stage import FirstStage
+from clinsim.search.collection import FirstStage
 from clinsim.search.loading import load_collection
 from distill import StudyConfig, run_study
+from distill.analysis.statistics import Resamples
 from distill.config import students_of
-from distill.study.entry import check_study
-from distill.study.measuring.search import choose_reranker, plan_routes
+from distill.entry import check_study
+from distill.points import Gain
+from distill.report import print_summary, write_report
+from distill.results import read_results
+from distill.settings import SearchSettings
 from distill.study.measuring.two_runs import compare_runs
 from distill.study.running.runner import Runner
-from distill.study.steps import depths
-from distill.study.steps.depths import MeasurePace
-from distill.study.steps.mining import QueryPairs
-from distill.tasks.search_queries import split_queries
-from distill.tasks.settings import SearchSettings
+from distill.study.steps.bundles import Export
+from distill.study.steps.labelling import QueryPairs
+from distill.tasks.search import split_queries
+from distill.tasks.search_evaluator import choose_reranker
+from distill.tasks.search_routes import plan_routes
 from tests.lookalikes import RERANKER
-
-TEACHER = "ms-marco-minilm-l6-v2-int8"
+from tests.searches import TEACHER, run_by_set_clock, search_values
 
 
 @pytest.fixture(scope="module")
 def values(once, tiny):
-    def copy(folder):
-        sample = Path(clinsim.search.__file__).with_name("sample")
-        shutil.copytree(sample, folder / "notes", ignore=shutil.ignore_patterns("dev.tsv"))
-
-    settings = {
-        "matcher": {"token_width": 24, "teaching": {"scores": {"epochs": 2, "min_steps": 0}}},
-        "search": {"unjudged_queries": 12, "checked_queries": 8},
-    }
-    given = {"data": None, "search": str(once("collection", copy) / "notes"), "trained_teacher": RERANKER}
-    return tiny | given | {"candidates": 20, "settings": tiny["settings"] | settings}
-
-
-def set_clock(scorer, requests, depth, trials):
-    """The teacher takes 5 ms for a candidate, which is half of what its pace led the study to expect."""
-    query, candidates = max(requests, key=lambda request: len(request[1]))
-    *fast, last = scorer.rerank(query, candidates[:depth]).depths
-    took = 0.01 * sum(fast) + last * (0.01 if "matcher" in scorer.label and not fast else 5)
-    return took, took
+    return search_values(once, tiny)
 
 
 @pytest.fixture(scope="module")
 def study(once, values):
-    def run(root):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("CLINSIM_STORE", str(root / "store"))
-            # A tiny teacher could afford every candidate, and would leave nothing for a cascade to do.
-            patch.setattr(MeasurePace, "_pace", lambda _, scorer: 0.01 if "matcher" in scorer.label else 10)
-            patch.setattr(depths, "_p95_ms", set_clock)
-            assert not run_study(StudyConfig(**values, out=root / "run")).failures
+    return once("search", lambda root: run_by_set_clock(root, values))
 
-    return once("search", run)
+
+def test_progress_counts_one_list_to_its_end(study, values, tmp_path, quickly, capsys):
+    shutil.copytree(study / "store", tmp_path / "store")
+    capsys.readouterr()
+    run_by_set_clock(tmp_path, values | {"candidates": values["candidates"] - 1})  # new hits to score, after timing
+    printed = capsys.readouterr().err
+    places, totals = zip(*re.findall(r"^\[(\d+)/(\d+)\]", printed, re.MULTILINE), strict=True)
+    assert set(totals) == {places[-1]} and list(places) == sorted(set(places), key=int)
+    assert "left of this scoring" in printed
 
 
 def test_each_bundle_ranks_as_its_point_says(study, values):
@@ -88,6 +72,8 @@ def test_each_bundle_ranks_as_its_point_says(study, values):
         gain = point.from_first_stage["test"]
         assert gain.ndcg10 == pytest.approx(point.test.ndcg10 - results.first_stage.test.ndcg10)
     assert [point.depths for point in results.points] == [[4], [20], [20, 4]]
+    _, matcher, cascade = results.points
+    assert matcher.pairs_in_budget / cascade.pairs_in_budget == pytest.approx(cascade.p95_ms / matcher.p95_ms)
 
 
 def test_a_choice_by_agreement_is_marked_and_the_report_is_rebuilt_alike(study, tmp_path):
@@ -113,7 +99,7 @@ def test_no_query_of_dev_or_test_teaches(study, values, monkeypatch):
     runner = Runner(config, check_study(config))
     assert not runner.pending  # planned again, it finds the same queries
     taught = [pair for step in runner.steps if isinstance(step, QueryPairs) for pair in step.pairs]
-    held_out = [query.text for split in runner.inputs.task._queries.held_out.values() for query in split]
+    held_out = [query.text for split in runner.inputs.task.queries.held_out.values() for query in split]
     assert len(taught) > 30 and len(held_out) == 32
     firsts = {sentence_key(query) for query, _ in (*taught, *runner.inputs.dataset.train.texts)}
     assert firsts.isdisjoint(map(sentence_key, held_out))
@@ -122,27 +108,45 @@ def test_no_query_of_dev_or_test_teaches(study, values, monkeypatch):
 def test_only_a_clear_gain_on_dev_is_deployed(study, capsys):
     results = read_results(study / "run")
 
-    def verdict(*lows):
+    def verdict(*lows, queries=50):
         gains = [{"dev": Gain(ndcg10=0.1, interval=(low, 1)), "test": Gain(ndcg10=0, interval=(-1, 1))} for low in lows]
         points = [
             point.model_copy(update={"fits": True, "from_first_stage": gain})
             for point, gain in zip(results.points, gains, strict=True)
         ]
-        return choose_reranker(points, {point.id: np.full(9, 0.1 * place) for place, point in enumerate(points)})
+        dev = {point.id: np.full(queries, 0.1 * place) for place, point in enumerate(points)}
+        return choose_reranker(points, dev, results.first_stage.test.model_copy(update={"queries": queries}))
 
     assert verdict(0.01, 0.01, 0.01).recommended == "matcher-cascade"
     assert verdict(0.01, -0.01, 0).recommended == TEACHER
     assert verdict(0, -0.01, -0.2) is None
+    assert verdict(0.01, 0.01, 0.01, queries=5) is None
     print_summary(results.model_copy(update={"recommended": None, "best_fitting": None}), study / "run")
-    assert "Do not rerank" in capsys.readouterr().out
+    assert "Nothing that fits follows the teacher" in capsys.readouterr().out
+
+
+def test_a_teacher_that_will_not_export_still_teaches_and_stands_for_judgments(values, tmp_path, monkeypatch, quickly):
+    export = Export.run
+
+    def fail_for_the_teacher(step, context):
+        if step.training.family != "matcher":
+            raise ClinsimError("It has an operator that cannot be exported.")
+        export(step, context)
+
+    monkeypatch.setattr(Export, "run", fail_for_the_teacher)
+    assert len(run_study(StudyConfig(**values, out=tmp_path / "run")).failures) == 1
+    results = read_results(tmp_path / "run")
+    assert [point.id for point in results.points] == ["matcher-int8"]
+    assert not results.first_stage.dev.judged and results.points[0].dev.ndcg10 > 0
 
 
 def test_the_budget_is_split_in_as_many_ways_as_differ():
     alone, (cascade,) = plan_routes([10, 0.1], ["teacher", "student"], 300, 100)
     assert [route.depths for route in alone] == [(30,), (100,)] and cascade.models == (1, 0)
     deep = plan_routes([10, 0.25], ["teacher", "student"], 300, 1000)[1]
-    assert [(route.share, route.depths) for route in deep] == [(0.5, (600, 15)), (0.25, (300, 22)), (0.75, (900, 7))]
-    assert plan_routes([1, 0.1], ["teacher", "student"], 300, 100)[1] == []
+    assert [(route.share, route.depths) for route in deep] == [(0.5, (600, 15)), (0.75, (900, 7)), (0.25, (300, 22))]
+    assert [route.depths for route in plan_routes([1, 0.1], ["teacher", "student"], 300, 100)[1]] == [(100, 100)]
+    assert plan_routes([0.15, 0.1], ["teacher", "student"], 300, 100)[1] == []
 
 
 def test_the_users_unjudged_queries_choose_and_teach_before_made_ones():

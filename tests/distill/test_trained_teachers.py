@@ -6,23 +6,26 @@ import shutil
 import numpy as np
 import pytest
 from scipy import stats
+from sentence_transformers import SentenceTransformer
 
 import clinsim
-from baselines.checkpoints.catalog import CHECKPOINTS
-from baselines.checkpoints.hub import fetched_folder
-from baselines.checkpoints.imported import import_trained
 from clinsim import ClinsimError
 from clinsim.data import load_dataset, sample_pairs, sentence_key
-from clinsim.results import read_results
-from clinsim.store import Store
-from distill import StudyConfig, run_study
+from clinsim_torch.checkpoints.catalog import CHECKPOINTS
+from clinsim_torch.checkpoints.hub import fetched_folder
+from clinsim_torch.imported import import_trained
+from distill import StudyConfig
+from distill.entry import check_study
 from distill.families import load_trained
-from distill.study.entry import check_study
+from distill.results import read_results
 from distill.study.planning.plan import plan_study
 from distill.study.running.runner import Runner
-from distill.study.steps.step import in_order, run_step
+from distill.study.steps.step import Context, in_order, run_step
+from distill.study.store import Store
 from distill.transfer.transfer_set import TransferSet
+from tests.clinsim_torch import brought
 from tests.lookalikes import RERANKER, write_cross_encoder
+from tests.shortcuts import blank_figures, run_under
 
 PAIRS = sample_pairs().texts[3::20]
 
@@ -33,15 +36,14 @@ def unlabelled(once, tiny):
         (folder / "notes.txt").write_text("\n".join(sample_pairs().take(range(0, 900, 6)).sentences()))
 
     values = {name: value for name, value in tiny.items() if name != "data"}
-    return values | {"trained_teacher": RERANKER, "text": str(once("notes", write))}
+    return values | {"trained_teacher": RERANKER, "prune": "none", "text": str(once("notes", write))}
 
 
 @pytest.fixture(scope="module")
 def agreement(once, unlabelled):
     def run(root):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("CLINSIM_STORE", str(root / "store"))
-            assert not run_study(StudyConfig(**unlabelled, student="all", out=root / "run")).failures
+        with blank_figures():
+            run_under(root, **unlabelled, student="all")
 
     return once("agreement", run)
 
@@ -79,6 +81,7 @@ def test_no_held_out_sentence_is_taught(agreement, unlabelled, monkeypatch):
     taught = {sentence_key(text) for one in made for text in (*one.sentences, *data.train.sentences())}
     dev, test = (set(map(sentence_key, split.sentences())) for split in (data.dev, data.test))
     assert len(made) == 4 and taught and taught.isdisjoint(dev | test) and dev.isdisjoint(test)
+    assert {("teacher", False), ("student", True)} <= {(one.role, one.origin.unlabelled) for one in plan.series}
 
 
 @pytest.mark.parametrize("student", ["bilstm", "tower", "static", "tinybert"])
@@ -114,12 +117,12 @@ def test_with_labels_a_teacher_keeps_its_order_and_takes_their_scale(tiny, model
     assert ours.mean() == pytest.approx(np.mean(load_dataset(tiny["data"]).train.scores), abs=0.5)
 
 
-@pytest.mark.parametrize(("name", "rungs"), [("bilstm-onnx", ["onnx", "int8"]), ("tinybert-int8", ["int8"])])
-def test_a_bundle_teaches_with_its_scores_on_the_labels_scale(agreement, tiny, name, rungs):
+@pytest.mark.parametrize(("name", "variants"), [("bilstm-onnx", ["onnx", "int8"]), ("tinybert-int8", ["int8"])])
+def test_a_bundle_teaches_with_its_scores_on_the_labels_scale(agreement, tiny, name, variants):
     source = agreement / "run" / "bundles" / name
     config = StudyConfig(**tiny, trained_teacher=source, student="tinybert", controls=False)
     teacher, student = plan_study(config, check_study(config)).series
-    assert list(teacher.rungs) == rungs
+    assert list(teacher.variants) == variants
     Store().create()
     for step in in_order(student.seeds):
         run_step(step, Store(), "cpu")
@@ -151,6 +154,47 @@ def test_a_cross_encoder_student_starts_from_the_best_weights_at_hand(
     values = tiny | {"models": tmp_path / "models", "stand_in": width > 32}
     config = StudyConfig(**values, trained_teacher=teacher, student="tinybert")
     assert plan_study(config, check_study(config)).series[1].label == label
+
+
+def taught(config):
+    """Runs the steps that teach the study's one student. Gives the teacher's pairs and scores, and what failed."""
+    runner = Runner(config, check_study(config))
+    runner.store.create()
+    runner.run_first()
+    (student,) = (series for series in runner.plan.series if series.role == "student")
+    runner.steps = in_order(student.seeds)
+    unfinished = runner.run_steps()
+    assert unfinished.keys().isdisjoint(step.key for step in student.steps)
+    label, context = student.seeds[0].teachers[0], Context(runner.store, "cpu", None, None)
+    return label.transfer_set(context).pairs, label.scores(context), unfinished
+
+
+def test_pytorch_scores_for_a_teacher_that_will_not_export(unlabelled, models, monkeypatch):
+    def refuse(*_):
+        raise ClinsimError("It cannot be traced.")
+
+    monkeypatch.setattr("distill.study.steps.bundles.export_bundle", refuse)
+    pairs, scores, unfinished = taught(StudyConfig(**unlabelled, student="static", teacher_pairs=0))
+    assert "It cannot be traced." in {outcome.failure for outcome in unfinished.values()}
+    theirs = import_trained(fetched_folder(models, RERANKER)).pipeline().score(pairs).scores
+    assert stats.pearsonr(scores, theirs)[0] > 0.99
+
+
+def test_a_decoder_teaches_a_cross_encoder(tiny, tmp_path):
+    folder = brought.write_decoder(tmp_path / "theirs", pad_token_id=None)
+    config = StudyConfig(**tiny, trained_teacher=folder, student="tinybert", controls=False, teacher_pairs=0)
+    pairs, scores, unfinished = taught(config)
+    assert not unfinished and stats.spearmanr(scores, brought.cross_scores(folder, list(pairs)))[0] > 0.9
+
+
+def test_a_teacher_with_prompts_and_a_dot_product_teaches_its_own_scores(tiny, tmp_path):
+    prompts = {"query": "Which note says: ", "document": "The note says: "}
+    folder = brought.write_towers(tmp_path / "theirs", prompts=prompts, similarity_fn_name="dot")
+    config = StudyConfig(**tiny, trained_teacher=folder, student="tinybert", controls=False, teacher_pairs=0)
+    pairs, scores, unfinished = taught(config)
+    library, (queries, documents) = SentenceTransformer(str(folder), device="cpu"), map(list, zip(*pairs, strict=True))
+    theirs = library.similarity_pairwise(library.encode_query(queries), library.encode_document(documents))
+    assert not unfinished and stats.pearsonr(scores, theirs)[0] > 0.995
 
 
 def test_fine_tuning_a_trained_cross_encoder_names_the_other_flag(tiny, capsys):

@@ -12,9 +12,10 @@ from onnx import numpy_helper
 import clinsim
 from clinsim.data import sample_pairs
 from clinsim.runtime.manifest import Origin, read_manifest
-from clinsim.store import Store
-from clinsim.training.model import TorchModel
+from clinsim.runtime.model import open_pipeline
+from clinsim_torch.training.model import TorchModel
 from distill.families import load_trained
+from distill.study.store import Store
 from export import int8
 from export.fp32 import export_bundle
 
@@ -41,7 +42,7 @@ def ladder(request):
 @pytest.mark.parametrize("batch_size", [1, 3, 100])
 def test_the_float_bundle_gives_the_models_absolute_scores_in_any_shape(ladder, batch_size):
     pairs = [("pain " * words, "no fever") for words in (7, 128, 1, 40, 0)] + list(PAIRS)
-    exported = clinsim.load(ladder.float)._pipeline
+    exported = open_pipeline(ladder.float, read_manifest(ladder.float), threads=1, exact=False)
     expected = ladder.trained.pipeline(batch_size=1).score(pairs).scores
     assert np.ptp(expected) > 0.02
     for pad_to in (None, 128):

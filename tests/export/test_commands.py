@@ -11,8 +11,8 @@ from tokenizers.implementations import BertWordPieceTokenizer
 import clinsim
 from clinsim.data import sample_pairs
 from distill.exporting import export_model
-from export.compare import quantize_and_compare
-from tests.baselines import brought
+from export.guard import quantize_and_compare
+from tests.clinsim_torch import brought
 from tests.lookalikes import bert_config, vocabulary, write_cross_encoder
 
 PAIRS = sample_pairs().texts[:20]
@@ -43,11 +43,12 @@ def foreign(checkpoints, folder, model_type="bert", **config):
 @pytest.mark.parametrize(
     ("config", "activation", "scale", "expected"),
     [
-        ({}, None, None, lambda logits: logits),
+        ({}, None, None, torch.sigmoid),
+        ({}, "identity", None, lambda logits: logits),
         (SIGMOID, None, None, torch.sigmoid),
         ({}, "sigmoid", (0, 5), lambda logits: 5 * logits.sigmoid()),
         (SIGMOID, "identity", (-9, 9), lambda logits: logits),
-        ({"model_type": "distilbert"}, None, None, lambda logits: logits),
+        ({"model_type": "distilbert"}, None, None, torch.sigmoid),
     ],
 )
 def test_anothers_cross_encoder_keeps_its_absolute_scores(checkpoints, tmp_path, config, activation, scale, expected):
@@ -77,7 +78,9 @@ def test_a_reranker_with_two_labels_is_exported_with_the_probability_of_the_seco
 def test_an_export_is_refused_if_its_tokens_are_not_those_of_transformers(tmp_path, monkeypatch):
     folder = brought.write_bert(tmp_path / "theirs", head=True, added=["apixaban"])
     without_the_word = BertWordPieceTokenizer(str(folder / "vocab.txt")).to_str()
-    monkeypatch.setattr("baselines.checkpoints.tokenization._backend", lambda _: Tokenizer.from_str(without_the_word))
+    monkeypatch.setattr(
+        "clinsim_torch.checkpoints.pretrained._backend", lambda *_: Tokenizer.from_str(without_the_word)
+    )
     with pytest.raises(clinsim.ClinsimError, match="differ from those of transformers"):
         export_model(str(folder), tmp_path / "bundle", None, None, offline=True)
     assert not (tmp_path / "bundle").exists()
@@ -95,8 +98,8 @@ def test_a_model_with_no_trained_single_output_is_refused(checkpoints, tmp_path)
     assert not (tmp_path / "bundle").exists()
 
 
-def test_a_point_is_exported_from_the_store_or_else_from_the_run(cross_study, bundles, distill, tmp_path):
-    done = distill(
+def test_a_point_is_exported_from_the_store_or_else_from_the_run(cross_study, bundles, command, tmp_path):
+    done = command(
         f"distill export onnx {cross_study.out}:clinicalbert-torch --out a", tmp_path, CLINSIM_STORE=cross_study.store
     )
     assert (done.returncode, done.stderr) == (0, "")

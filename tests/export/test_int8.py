@@ -12,16 +12,16 @@ import transformers
 from onnx import helper
 
 import clinsim
-from baselines.checkpoints.imported import import_cross_encoder
-from baselines.checkpoints.pretrained import load_featurizer
-from baselines.transformer import sentence_encoder
 from clinsim.data import sample_pairs
 from clinsim.runtime.manifest import Origin, read_manifest, write_manifest
-from clinsim.training.model import TorchModel
+from clinsim_torch.checkpoints.pretrained import load_featurizer
+from clinsim_torch.imported import import_cross_encoder
+from clinsim_torch.training.model import TorchModel
+from clinsim_torch.transformer import sentence_encoder
 from export import int8
-from export.attention import narrow_last_layer, split_attention
-from export.centring import centre_norms
+from export.calibration import centre_norms
 from export.fp32 import export_bundle
+from export.fusion import narrow_last_layer, split_attention
 from export.guard import quantize_guarded
 from export.parity import awkward_pairs
 from tests.lookalikes import write_sentence_encoder
@@ -100,7 +100,7 @@ def test_a_transformer_is_batched_and_its_batch_mates_move_no_score(floats, tmp_
 def test_long_inputs_go_in_smaller_batches(floats, tmp_path):
     pipeline, sizes = clinsim.load(quantized(floats / "reranker", tmp_path / "int8"))._pipeline, []
     watched = dataclasses.replace(pipeline, run=lambda x: sizes.append(len(x["input_ids"])) or pipeline.run(x))
-    watched.score([("pain", "pain " * words) for words in [5] * 8 + [200] * 4 + [400] * 2])
+    watched.score([("pain", "pain " * words) for words in [5] * 8 + [100] * 4 + [200] * 2])
     assert sizes == [8, 2, 2, 1, 1]
 
 
@@ -110,10 +110,22 @@ def test_the_float_rewrites_keep_the_scores_and_the_last_layer_reads_one_positio
     centre_norms(model, floats / "reranker")
     split_attention(model)
     narrow_last_layer(model)
-    also_output_last(model, "MultiHeadAttention")
+    also_output_last(model, "LayerNormalization")
     scores, attended = run(model, floats / "reranker")
     np.testing.assert_allclose(scores, expected, atol=1e-4)
     assert attended.shape == (5, 1, 32)
+    # With a bias or a mask, ONNX Runtime would not use its flash attention.
+    assert [any(node.input[3:]) for node in model.graph.node if node.op_type == "MultiHeadAttention"] == [False] * 2
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_folding_the_biases_keeps_the_scores(floats, tmp_path, monkeypatch, static):
+    calibrated = int8.calibrate(floats / "reranker", PAIRS) if static else None
+    folded = quantized(floats / "reranker", tmp_path / "folded", calibrated)
+    monkeypatch.setattr(int8, "fold_biases", lambda _: None)
+    assert error(folded, quantized(floats / "reranker", tmp_path / "plain", calibrated)) < 0.02
+    nodes = onnx.load(folded / "model.onnx").graph.node
+    assert any(node.op_type == "MatMulIntegerToFloat" and len(node.input) == 7 for node in nodes) == static
 
 
 def test_centring_takes_out_the_error_of_a_large_channel(floats, tmp_path, monkeypatch):

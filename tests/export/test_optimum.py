@@ -25,7 +25,7 @@ def optimum_scores(bundle, batches):
 def test_a_cross_encoder_gives_the_same_scores_in_optimum(cross_study, name):
     bundle = cross_study.out / "bundles" / name
     pairs = builtin_pairs(20) + awkward_pairs()
-    expected = clinsim.load(bundle, exact=True).score_counted(pairs).scores
+    expected = clinsim.load(bundle, exact=True, windows=False).score_counted(pairs).scores
     assert expected.std() > 1e-4  # or any input would pass
     assert optimum_scores(bundle, [[pair] for pair in pairs]) == pytest.approx(expected, abs=1e-5)
 
@@ -33,5 +33,5 @@ def test_a_cross_encoder_gives_the_same_scores_in_optimum(cross_study, name):
 def test_a_float_bundle_gives_them_in_a_padded_batch_too(cross_study):
     bundle = cross_study.out / "bundles" / "clinicalbert-onnx"
     pairs = builtin_pairs(20) + awkward_pairs()
-    expected = clinsim.load(bundle).score_counted(pairs).scores
+    expected = clinsim.load(bundle, windows=False).score_counted(pairs).scores
     assert optimum_scores(bundle, [pairs]) == pytest.approx(expected, abs=1e-4)

@@ -19,9 +19,9 @@ from unittest.mock import patch
 import yaml
 
 import clinsim
-from baselines.checkpoints.catalog import CHECKPOINTS
-from baselines.checkpoints.hub import fetched_folder
 from clinsim.data import sample_pairs
+from clinsim_torch.checkpoints.catalog import CHECKPOINTS
+from clinsim_torch.checkpoints.hub import fetched_folder
 from distill import StudyConfig, run_study
 from distill.config import settings_of
 from distill.presets import SECTIONS
@@ -51,13 +51,15 @@ def write_inputs():
         lookalikes.write_sentence_encoder(folders["minilm"])
         lookalikes.write_cross_encoder(fetched_folder(Path("models"), lookalikes.RERANKER), **lookalikes.RAW_LOGITS)
         shutil.copytree(folders["minilm"], "encoder")
+        shutil.copytree(folders["minilm"], "retriever")
+        Path("retriever/config_sentence_transformers.json").write_text('{"prompts": {"query": "no "}}')
     pairs = sample_pairs().take(range(0, 900, 12))
     rows = [f"{first}\t{second}\t{score}\n" for (first, second), score in zip(pairs.texts, pairs.scores, strict=True)]
     Path("pairs.tsv").write_text("".join(rows))
     values = {
         "format": 1,
         "teacher": "minilm",
-        "trained_teacher": [lookalikes.RERANKER, "encoder"],
+        "trained_teacher": [lookalikes.RERANKER, "encoder", "retriever"],
         "student": "none",
         "named_students": {
             "own-tinybert": {"student": "tinybert", "teacher": lookalikes.RERANKER},
@@ -66,6 +68,7 @@ def write_inputs():
             **{f"small-{name}": {"student": name, "teacher": "minilm"} for name in ("tinybert", "tower", "static")},
         },
         "controls": False,
+        "verify": False,  # verified-v3.tar.xz is the sample of that
         "baseline": ["clinicalbert", "cnn", "biosentvec", "forest"],
         "data": "pairs.tsv",
         "effort": "quick",

@@ -21,18 +21,18 @@ from clinsim.clinical.lexicon import built_in_lexicon
 from clinsim.clinical.reading import Reading
 from clinsim.data import sample_pairs
 from clinsim.runtime.clinical import CONFLICT_HEAD_FILE
-from clinsim.store import Store
 from clinsim.timing.throughput import throughputs
 from distill import StudyConfig
+from distill.entry import check_study
 from distill.families import FAMILIES, load_trained
-from distill.study.entry import check_study
-from distill.study.measuring.timed_rungs import Timing
+from distill.study.measuring.timing import Timing
 from distill.study.planning.plan import plan_study
-from distill.study.steps.ladder import Export
+from distill.study.steps.bundles import Export
+from distill.study.steps.model import SourceModel
 from distill.study.steps.sizing import FitShape
 from distill.study.steps.step import Context
-from distill.study.steps.training import Train
-from export import fp32
+from distill.study.store import Store
+from export import fusion
 from tests.clinsim.test_timing import largest_within
 
 PAIRS = sample_pairs().texts[::30]
@@ -87,12 +87,12 @@ def changed(steps, scratch):
 
 def test_no_step_gives_another_output_under_the_same_key(steps, tmp_path):
     assert [step.title for step in steps if not Store().intact(step.key)] == [], "Record the steps again."
-    assert {step.family for step in steps if isinstance(step, Train)} == set(FAMILIES)
+    assert {step.family for step in steps if isinstance(step, SourceModel)} == set(FAMILIES)
     assert changed(steps, tmp_path) == []
 
 
 def test_an_export_that_changes_is_noticed(steps, tmp_path, monkeypatch):
-    monkeypatch.setattr(fp32, "_split_residual_norms", lambda graph: None)
+    monkeypatch.setattr(fusion, "_split_residual_norms", lambda graph: None)
     export = next(step for step in steps if isinstance(step, Export) and step.training.family == "towers")
     assert changed([export], tmp_path) == [export.title]
 
@@ -103,5 +103,5 @@ def test_the_logic_of_timing_is_that_of_its_version():
     largest_within(lambda count: tried.append(count) or 20 + 0.004 * count**2, 300, guess=100)
     seconds = np.array([[3, 4, 9, 3, 5, 3], [6, 9, 15, 7, np.nan, 6]]) / 100
     rates = [round(one.rate, 2) for one in throughputs(seconds, [8, 8], np.ones(2), 2)]
-    assert (Timing.version, FitShape.version, rates) == (3, 2, [216.32, 107.88])
+    assert (Timing.version, FitShape.version, rates) == (4, 2, [216.32, 107.88])
     assert (tried[:4], tried[-1], len(tried)) == ([100, 487, 147, 403], 266, 24)

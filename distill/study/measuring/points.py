@@ -1,33 +1,51 @@
-"""From predictions and timings to the points of `results.json`. This is where test labels are first read."""
+"""From a trained study's scores and timings to its points: what all evaluators share. Test labels are read here."""
 
-from collections.abc import Sequence
+import datetime
+import shutil
+import subprocess
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from clinsim.data import Dataset, Pairs
-from clinsim.evaluation.criteria import Criterion
-from clinsim.evaluation.error_analysis import band_errors, worst_pairs
-from clinsim.evaluation.frontier import on_frontier
+import clinsim
+from clinsim.data import Pairs
 from clinsim.evaluation.metrics import mean_metrics, pearson_difference, pearson_interval
-from clinsim.evaluation.probes import Probe, probe_drops
-from clinsim.evaluation.resamples import Resamples
+from clinsim.evaluation.probes import Probe
 from clinsim.evaluation.significance import summarize, summarize_metrics
-from clinsim.evaluation.verdict import Contender, decide
 from clinsim.files import megabytes
-from clinsim.results import Change, Point, Results, Speedup, Verdict
-from clinsim.rungs import FAIR_RUNG
 from clinsim.runtime.cascade_manifest import Split
-from clinsim.runtime.manifest import Origin, read_manifest
-from clinsim.store import Store
+from clinsim.runtime.composite import read_composite
+from clinsim.runtime.manifest import Origin, kind_of, read_manifest
+from clinsim.runtime.verified import VerifiedManifest
+from clinsim.timing.machine import describe_machine
 from clinsim.timing.throughput import Throughput
-from distill.config import StudyConfig
-from distill.study.measuring.timed_rungs import Finished
+from distill.analysis.statistics import Resamples, band_errors, on_frontier, probe_drops, worst_pairs
+from distill.points import (
+    BranchPoint,
+    Change,
+    CombinedPoint,
+    Point,
+    Speedup,
+    StudentPoint,
+    Variant,
+    point_of,
+    teacher_of,
+)
+from distill.results import DataSummary, Failure, Results, Verdict
+from distill.study.measuring.timing import Timing, timing_step
 from distill.study.measuring.timing_process import Speed, Speeds
-from distill.study.planning.inputs import Inputs
-from distill.study.planning.side_tests import PROBES
+from distill.study.planning.inputs import PROBES, Inputs
+from distill.study.planning.tree import Node, Plan
+from distill.study.steps.bundles import NOTE_FILE, Quantize, SelectPassages
+from distill.study.steps.clinical import StrictBundle
+from distill.study.steps.model import ModelStep, best_on_dev
+from distill.study.steps.pruning import Prune
+from distill.study.steps.step import Step, Unfinished
+from distill.study.store import Store
 
 
 @dataclass(frozen=True)
@@ -67,6 +85,7 @@ class Measured:
     truncated: int = 0  # test pairs
     bundle_source: Path | None = None
     origin: Origin | None = None  # for the run's copy of a bundle from the store
+    model: ModelStep | None = None  # the step that made it, at the seed that is shipped
     split: Split | None = None  # a cascade's, whose bundle is made of its members'
 
     @property
@@ -74,21 +93,15 @@ class Measured:
         """Of the seed that is shipped."""
         return self.scores.dev[self.point.seeds.index(self.point.bundle_seed)]
 
+    @property
+    def shipped(self) -> "Measured":
+        """With the test scores of that seed alone."""
+        kept = self.scores.test[[self.point.seeds.index(self.point.bundle_seed)]]
+        return replace(self, scores=replace(self.scores, test=kept))
 
-def scores_on_test(measured: Sequence[Measured]) -> dict[str, np.ndarray]:
-    return {one.point.id: one.scores.test for one in measured}
-
-
-class Conclusion(NamedTuple):
-    """All that a run folder is written from."""
-
-    results: Results
-    measured: list[Measured]
-    resamples: Resamples
-
-    @classmethod
-    def of_pairs(cls, results: Results, measured: list[Measured], test: Pairs) -> "Conclusion":
-        return cls(results, measured, Resamples.of_pairs(test, scores_on_test(measured)))
+    def updated(self, **changes: Any) -> "Measured":
+        """With these fields of its point changed."""
+        return replace(self, point=self.point.updated(**changes))
 
 
 def speed_fields(speed: Speed, budget_ms: float, test_pairs: int) -> dict[str, Any]:
@@ -101,147 +114,263 @@ def speed_fields(speed: Speed, budget_ms: float, test_pairs: int) -> dict[str, A
         "test_seconds": summarize([test_pairs / rate for rate in throughput.rates]),
         "cpu_share": throughput.cpu_share,
         "fits": speed.fits,
-        "rerank_in_budget": speed.rerank.candidates if speed.rerank else None,
-        "rerank_interval": speed.rerank.interval if speed.rerank else None,
-        "indexed_in_budget": speed.indexed.candidates if speed.indexed else None,
     }
 
 
-def with_speeds(measured: Sequence[Measured], speeds: Speeds, budget_ms: float, test_pairs: int) -> list[Measured]:
-    return [
-        replace(
-            one, point=one.point.model_copy(update=speed_fields(speeds.points[one.point.id], budget_ms, test_pairs))
-        )
-        for one in measured
-    ]
+@dataclass(frozen=True)
+class Evaluation:
+    """What a task's evaluator gives, and all that a run folder is written from."""
+
+    results: Results
+    measured: list[Measured]
+    resamples: Resamples
+
+    @classmethod
+    def of_pairs(cls, results: Results, measured: list[Measured], test: Pairs) -> "Evaluation":
+        return cls(results, measured, Resamples.of_pairs(test, {one.point.id: one.scores.test for one in measured}))
 
 
-def measure_rung(rung: Finished, speed: Speed, inputs: Inputs, config: StudyConfig, store: Store) -> Measured:
-    saved = [dict(np.load(store.folder(step.key) / "predictions.npz")) for step in rung.predictions.values()]
-    dev, test = (np.stack([seed[split] for seed in saved]) for split in ("dev", "test"))
-    sides = {
-        name: np.stack([np.load(store.folder(step.key) / "scores.npy") for step in steps])
-        for name, steps in rung.side_scores.items()
-    }
-    scores = Scores(dev, test, sides)
-    series, seeds, folder = rung.series, list(rung.predictions), store.folder(rung.model.key)
-    kept = seeds.index(rung.kept.seed)
-    point = Point(
-        id=rung.id,
-        series=series.name,
-        model=series.model,
-        label=series.label,
-        role=series.role,
-        variant=rung.variant,
-        parent=rung.parent,
-        teacher=series.teacher,
-        stand_in=series.stand_in,
-        seeds=seeds,
-        bundle_seed=rung.kept.seed,
-        size_mb=megabytes(folder) if speed.size_mb is None else speed.size_mb,
-        on_frontier=False,
-        bundle=f"bundles/{rung.id}" if rung.model.is_bundle else None,
-        trained_key=rung.kept.key,
-        control=series.control,
-        assistant_control=series.assistant_control,
-        plain=series.plain,
-        strictness=clinical.strictness if series.plain and (clinical := read_manifest(folder).clinical) else None,
-        **scores.fields(kept, inputs, config.show_text),
-        **speed_fields(speed, config.budget_ms, len(inputs.dataset.test)),
-    )
-    origin = series.origin.model_copy(update={"seed": rung.kept.seed})
-    return Measured(point, scores, speed.throughput, int(saved[kept]["truncated"]), folder, origin)
-
-
-def compared_points(
-    measured: Sequence[Measured], dataset: Dataset, criterion: Criterion, probes: Sequence[Probe] = ()
-) -> list[Point]:
-    """Each point with its place on the frontier and its changes from its parent, its teacher and its control."""
-    by_id = {one.point.id: one for one in measured}
-
-    def change(after: Measured, against: str | None) -> Change | None:
-        before = by_id.get(against or "")
-        if before is None:
-            return None
-        assert dataset.test.scores is not None
-        difference, interval = pearson_difference(
-            dataset.test.scores, after.scores.test, before.scores.test, dataset.test.groups
-        )
-        return Change(
-            against=before.point.id,
-            pearson=difference,
-            interval=interval,
-            speed=after.point.pairs_in_budget / before.point.pairs_in_budget,
-            speed_interval=after.throughput.ratio_interval(before.throughput),
-            size=after.point.size_mb / before.point.size_mb,
+def with_capacities(measured: Sequence[Measured], speeds: Speeds) -> list[Measured]:
+    def found(one: Measured, speed: Speed) -> Measured:
+        return one.updated(
+            rerank_in_budget=speed.rerank and speed.rerank.candidates,
+            rerank_interval=speed.rerank and speed.rerank.interval,
+            indexed_in_budget=speed.indexed and speed.indexed.candidates,
         )
 
-    frontier = on_frontier(
-        [(one.point.pairs_in_budget, getattr(one.point.dev, criterion.name) or -1.0) for one in measured]
-    )
-    points = []
-    for one, kept in zip(measured, frontier, strict=True):
-        point = one.point
-        # A clinical point is held only against its student, or its rules would be credited to distillation.
-        teacher = None if point.plain else point.first_teacher and f"{point.first_teacher}-{point.variant}"
-        if teacher and teacher not in by_id:  # a teacher that was given as a bundle has one rung
-            teacher = next((name for name, other in by_id.items() if other.point.series == point.first_teacher), None)
-        update: dict[str, object] = {
-            "on_frontier": kept,
-            "speedup": _speedup(one, measured),
-            "from_parent": change(one, point.parent),
-            "from_teacher": change(one, teacher),
-            "from_control": change(one, f"{point.control}-{point.variant}"),
-            "from_assistant_control": change(one, f"{point.assistant_control}-{point.variant}"),
-            "from_plain": change(one, point.plain and f"{point.plain}-{point.variant}"),
-        }
-        # Distillation is the step that makes a student's first rung.
-        source = by_id.get(point.parent or teacher or "")
+    return [found(one, speed) if (speed := speeds.points.get(one.point.id)) else one for one in measured]
+
+
+def with_changes(measured: Sequence[Measured], test: Pairs, probes: Sequence[Probe] = ()) -> list[Measured]:
+    """Each with its speed-up, and its changes from the points that it is related to."""
+    by_id, points = {one.point.id: one for one in measured}, [one.point for one in measured]
+
+    def twin(series: str | None, point: Point) -> Measured | None:
+        return next((one for one in measured if (one.point.series, one.point.variant) == (series, point.variant)), None)
+
+    def changed(one: Measured) -> Measured:
+        point, fields = one.point, dict[str, Any]()
+        source = by_id.get(point.parent or "")
+        related = {"from_parent": source}
+        if isinstance(point, BranchPoint):  # held against its teacher, its change would be credited to distillation
+            related["from_plain"] = twin(point.plain, point)
+        if isinstance(point, StudentPoint):
+            # A teacher that was given as a bundle lacks the earlier variants.
+            firsts = (other for other in measured if other.point.series == point.teachers[0])
+            related["from_teacher"] = twin(point.teachers[0], point) or next(firsts, None)
+            related["from_control"] = twin(point.control, point)
+            related["from_assistant_control"] = twin(point.assistant_control, point)
+            source = source or related["from_teacher"]  # distillation is the step that makes its first variant
+        if isinstance(point, CombinedPoint) and point.weight:
+            fields["from_members"] = [_change(one, by_id[name].shipped, test) for name in point.members]
         if source and PROBES in one.scores.sides and PROBES in source.scores.sides:
             after, before = one.scores.sides[PROBES], source.scores.sides[PROBES]
-            update["probe_drops"] = probe_drops(probes, after, before, source.point.id)
-        points.append(point.model_copy(update=update))
-    return points
+            fields["probe_drops"] = probe_drops(probes, after, before, source.point.id)
+        fields |= {name: other and _change(one, other, test) for name, other in related.items()}
+        teacher = teacher_of(points, point)
+        return one.updated(**fields, speedup=_speedup(one, by_id[teacher.id]) if teacher else None)
+
+    return list(map(changed, measured))
 
 
-def _speedup(one: Measured, measured: Sequence[Measured]) -> Speedup | None:
-    """Against its first teacher, or the study's for a point that has none."""
-    teachers = [other for other in measured if other.point.role == "teacher"]
-    own = one.point.series if one.point.role == "teacher" else one.point.first_teacher
-    rungs = [other for other in teachers if own in (None, other.point.series)]
-    base = min(rungs, key=lambda other: other.point.variant != FAIR_RUNG, default=one)
+def _change(after: Measured, before: Measured, test: Pairs) -> Change:
+    difference, interval = pearson_difference(test.scores or (), after.scores.test, before.scores.test, test.groups)
+    return Change(
+        against=before.point.id,
+        pearson=difference,
+        interval=interval,
+        speed=after.point.pairs_in_budget / before.point.pairs_in_budget,
+        speed_interval=after.throughput.ratio_interval(before.throughput),
+        size=after.point.size_mb / before.point.size_mb,
+    )
+
+
+def _speedup(one: Measured, base: Measured) -> Speedup | None:
     if base is one:
         return None
     interval = one.throughput.ratio_interval(base.throughput)
     return Speedup(against=base.point.id, ratio=one.throughput.rate / base.throughput.rate, interval=interval)
 
 
-def choose_bundle(measured: Sequence[Measured], dev: Pairs, criterion: Criterion, by_probes: bool) -> Verdict | None:
-    scores = {one.point.id: one.dev_scores for one in measured if one.point.fits}
-    contenders = [
-        Contender(
-            *(point.id, point.series, quality, point.pairs_in_budget, point.size_mb),
-            probes=point.dev_probes_right if by_probes else None,
-            plain=point.plain,
-        )
-        for point in (one.point for one in measured)
-        if point.fits and (quality := criterion.quality(dev, scores[point.id])) is not None
-    ]
-    return decide(contenders, lambda one, other: criterion.difference(dev, scores[one.id], scores[other.id]))
+def with_frontier(measured: Sequence[Measured], place: Callable[[Point], tuple[float, float]]) -> list[Measured]:
+    """`place` gives a point's speed and its quality on dev."""
+    frontier = on_frontier([place(one.point) for one in measured])
+    return [one.updated(on_frontier=kept) for one, kept in zip(measured, frontier, strict=True)]
 
 
-def capacities_wanted(measured: Sequence[Measured], verdict: Verdict | None, every_bundle: bool) -> list[str]:
-    """The bundles whose `rerank_in_budget` a report gives: all, or the one to deploy, or the nearest to fitting."""
-    bundles = [one.point for one in measured if one.point.bundle]
-    if every_bundle or not bundles:
-        return [point.id for point in bundles]
-    return [verdict.recommended if verdict else max(bundles, key=lambda point: point.pairs_in_budget).id]
-
-
-def verdict_fields(verdict: Verdict | None, speeds: Speeds | None) -> dict[str, Any]:
+def verdict_fields(verdict: Verdict | None) -> dict[str, Any]:
     """The fields of `Results` that the verdict decides."""
-    chosen, best = (verdict.recommended, verdict.best) if verdict else (None, None)
-    if verdict and verdict.from_passed_over:
-        best = verdict.from_passed_over.against
-    shared = bool(speeds and speeds.core_shared)
-    return {"recommended": chosen, "best_fitting": best, "verdict": verdict, "core_shared": shared}
+    best = verdict and (verdict.from_passed_over.against if verdict.from_passed_over else verdict.best)
+    return {"recommended": verdict and verdict.recommended, "best_fitting": best, "verdict": verdict}
+
+
+@dataclass
+class TrainedStudy:
+    """A study whose models are made. It is what a task's evaluator is given."""
+
+    plan: Plan
+    store: Store
+    unfinished: Mapping[str, Unfinished]  # by the key of a step
+    run: Callable[[Sequence[Step]], None]  # does further steps, which the study cannot go on without
+    core_shared: bool = False  # in any timing so far
+    _further: dict[str, Timing] = field(default_factory=dict)  # by point
+
+    @cached_property
+    def _seeds(self) -> dict[Node, list[int]]:
+        """The seeds that finished, of each variant that has any."""
+        nodes = (node for series in self.plan.series for node in series.variants.values())
+        done = {
+            node: [at for at, step in enumerate(node.predictions) if step.key not in self.unfinished] for node in nodes
+        }
+        return {node: seeds for node, seeds in done.items() if seeds}
+
+    def _kept(self, node: Node) -> int:
+        """The best seed on dev, which is the one timed and shipped."""
+        return best_on_dev([node.models[seed].training for seed in self._seeds[node]], self.store).seed
+
+    @cached_property
+    def timing(self) -> Timing:
+        kept = ((node, node.models[self._kept(node)]) for node in self._seeds)
+        return timing_step(kept, self.plan)
+
+    def measure(self) -> list[Measured]:
+        """Every variant that finished, with its figures on the task's pairs and its speed."""
+        if not self._seeds:
+            return []
+        speeds = self._speeds(self.timing)
+        return [self._measured(node, speeds.points[node.id]) for node in self._seeds]
+
+    def with_variants(self, nodes: Sequence[Node]) -> "TrainedStudy":
+        """Makes variants that only the measured points could choose. Measuring then times them with all the others."""
+        self.run([step for node in nodes for step in node.series.steps])
+        return TrainedStudy(self.plan, self.store, self.unfinished, self.run)
+
+    def time_further(self, point_id: str, variant: Variant, model: ModelStep) -> Speed:
+        """Makes and times a bundle that only the measured points could choose."""
+        self.run([model])
+        step = replace(self.timing, points=((point_id, point_id, variant, model),), title=f"Time {point_id}")
+        self._further[point_id] = step
+        return self._speeds(step).points[point_id]
+
+    def _speeds(self, step: Timing) -> Speeds:
+        self.run([step])
+        speeds = step.speeds(self.store)
+        self.core_shared |= speeds.core_shared
+        return speeds
+
+    def with_capacities(self, measured: Sequence[Measured], named: Collection[str]) -> list[Measured]:
+        """Finds how many candidates every bundle reranks or, where timing is to be short, the `named` ones."""
+        every = self.timing.settings.every_bundle
+        wanted = [one.point.id for one in measured if one.point.bundle and (every or one.point.id in named)]
+        for timing in (self.timing, *self._further.values()) if wanted else ():
+            if (step := timing.of_capacities(wanted)).points:
+                measured = with_capacities(measured, self._speeds(step))
+        return list(measured)
+
+    def _measured(self, node: Node, speed: Speed) -> Measured:
+        series, seeds, kept, store = node.series, self._seeds[node], self._kept(node), self.store
+        model, folder, config = node.models[kept], store.folder(node.models[kept].key), self.plan.config
+        saved = [dict(np.load(store.folder(node.predictions[seed].key) / "predictions.npz")) for seed in seeds]
+        sides = {
+            name: np.stack([np.load(store.folder(steps[seed].key) / "scores.npy") for seed in seeds])
+            for name, steps in node.side_scores.items()
+            if not any(steps[seed].key in self.unfinished for seed in seeds)
+        }
+        scores = Scores(np.stack([one["dev"] for one in saved]), np.stack([one["test"] for one in saved]), sides)
+        own = [one for one in series.variants.values() if one in self._seeds]
+        source = node.parent
+        while source and source not in self._seeds:
+            source = source.parent
+        quantized = model.below if isinstance(model, SelectPassages) else model
+        method = store.folder(quantized.key) / NOTE_FILE
+        fields = {
+            "id": node.id,
+            "series": series.name,
+            "model": series.model,
+            "label": series.label,
+            "role": series.role,
+            "variant": node.variant,
+            "parent": None if node is own[0] else own[own.index(node) - 1].id,
+            "made_from": source and source.id,
+            "step": node.step,
+            "teachers": series.teachers,
+            "stand_in": series.stand_in,
+            "seeds": seeds,
+            "bundle_seed": kept,
+            "size_mb": megabytes(folder) if speed.size_mb is None else speed.size_mb,
+            "bundle": f"bundles/{node.id}" if model.is_bundle else None,
+            "trained_key": model.weights.key,
+            "quantization": method.read_text().partition(";")[0] if isinstance(quantized, Quantize) else None,
+            "max_tokens_per_doc": series.max_tokens,
+            "control": series.control,
+            "assistant_control": series.assistant_control,
+            "plain": series.plain,
+            "strictness": _strictness(folder) if isinstance(model, StrictBundle) else None,
+            "shape": Prune.shape(store.folder(model.weights.key)) if series.role == "pruned" else None,
+            **scores.fields(seeds.index(kept), self.plan.inputs, config.show_text),
+            **speed_fields(speed, config.budget_ms, len(self.plan.data.test)),
+        }
+        return Measured(
+            point=point_of(fields),
+            scores=scores,
+            throughput=speed.throughput,
+            truncated=int(saved[seeds.index(kept)]["truncated"]),
+            bundle_source=folder,
+            origin=series.origin.model_copy(update={"seed": kept}),
+            model=model,
+        )
+
+    def results(self, measured: Sequence[Measured], **findings: Any) -> Results:
+        """`findings` are the fields that the evaluator decides."""
+        dataset, config, task = self.plan.data, self.plan.config, self.plan.task
+        truncated = {one.point.label: one.truncated for one in measured if one.truncated}
+        return Results(
+            version=clinsim.__version__,
+            commit=_own_commit(),
+            created=datetime.date.today().isoformat(),
+            effort=config.effort,
+            budget_ms=config.budget_ms,
+            candidates=config.candidates,
+            machine=describe_machine(),
+            data=DataSummary(
+                name=dataset.name,
+                scale=dataset.scale,
+                rows={name: len(pairs) for name, pairs in dataset.splits.items()},
+                fingerprint=dataset.fingerprint,
+                model_labelled=dataset.model_labelled,
+                clinical_sts=dataset.clinical_sts,
+                grouped=dataset.test.groups is not None,
+                warnings=[*dataset.warnings, *self.plan.inputs.side_tests.warnings],
+            ),
+            task=task.name,
+            core_shared=self.core_shared,
+            points=[one.point for one in measured],
+            failures=list(self._failures()),
+            notes=[*self.plan.notes, *(f"{label} truncated {count} test pairs." for label, count in truncated.items())],
+            **{"presenter": task.presenter, "criterion": task.criterion.name} | findings,
+        )
+
+    def _failures(self) -> Iterator[Failure]:
+        for series in self.plan.series:
+            for step in series.steps:
+                if reason := self.unfinished.get(step.key, Unfinished()).failure:
+                    yield Failure(model=series.name, step=step.title, reason=reason)
+
+
+def _strictness(bundle: Path) -> float | None:
+    own = read_composite(bundle, VerifiedManifest) if kind_of(bundle) else read_manifest(bundle).clinical
+    return own.strictness if own else None
+
+
+def _own_commit() -> str | None:
+    """None for an installed wheel, whose version says it. Changed source adds "-dirty"; a rewritten report does not."""
+    root = Path(clinsim.__file__).parents[1]
+    if not ((root / ".git").exists() and shutil.which("git")):
+        return None
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", "-C", root, *arguments], capture_output=True, text=True).stdout.strip()
+
+    commit = git("rev-parse", "--short=12", "HEAD")
+    changed = git("status", "--porcelain", "--", "clinsim", "clinsim_torch", "distill", "baselines", "export")
+    return f"{commit}-dirty" if commit and changed else commit or None

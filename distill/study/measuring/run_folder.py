@@ -1,103 +1,106 @@
 """The run folder: report, results, predictions and copies of the bundles. It needs nothing else to be read."""
 
+import csv
 import errno
-import fcntl
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from clinsim.errors import is_full_disk
-from clinsim.evaluation.resamples import Resamples
-from clinsim.files import flush
-from clinsim.report.clinical_tables import set_title
-from clinsim.report.search_advice import card_figures
-from clinsim.report.wording import wording
-from clinsim.results import ALL_KINDS, Point, Results
-from clinsim.runtime.card import write_card
-from clinsim.runtime.manifest import read_manifest, write_manifest
-from distill.study.measuring.points import Measured, scores_on_test
-from distill.study.measuring.predictions import write_predictions
-from distill.study.planning.destination import RUN_MARKER, check_out
-from distill.study.steps.ladder import NOTE_FILE
+import numpy as np
+
+from clinsim.errors import ClinsimError, is_full_disk
+from clinsim.runtime.card import write_card, write_composite_card
+from clinsim.runtime.composite import read_composite, write_composite_manifest
+from clinsim.runtime.ensemble import EnsembleManifest
+from clinsim.runtime.manifest import Origin, read_manifest, write_manifest
+from clinsim.runtime.verified import VerifiedManifest
+from distill.outputs import Destination, Study
+from distill.points import CombinedPoint
+from distill.report import presenter_of, write_report
+from distill.results import RESULTS_FILE, Results
+from distill.study.measuring.points import Evaluation, Measured
+from distill.study.steps.bundles import NOTE_FILE
 from export.cascade import write_cascade
+from export.composite import write_composite
 
-_DRAFT = ".draft"
 
-
-def write_run(results: Results, measured: Sequence[Measured], resamples: Resamples, out: Path) -> None:
-    """Builds everything aside, then swaps it in with `results.json` last. Files that the user added are left alone."""
-    from clinsim.report import write_report
-
-    check_out(out)
-    out.mkdir(parents=True, exist_ok=True)
-    with (out / RUN_MARKER).open("a") as marker:
-        fcntl.flock(marker, fcntl.LOCK_EX)  # two runs may have the same --out
-        draft = out / _DRAFT
-        shutil.rmtree(draft, ignore_errors=True)
-        try:
-            (draft / "bundles").mkdir(parents=True)
-            for one in measured:
-                if one.point.bundle and one.bundle_source:
-                    folder = Path(shutil.copytree(one.bundle_source, draft / one.point.bundle))
-                    (folder / NOTE_FILE).unlink(missing_ok=True)
-                    if one.origin:
-                        write_manifest(read_manifest(folder).model_copy(update={"origin": one.origin}), folder)
-                    write_card(folder, read_manifest(folder), _card_figures(one.point, results))
-                elif one.point.bundle and one.split and one.origin:
-                    fast, slow, folder = (draft / "bundles" / name for name in (*one.point.members, one.point.id))
-                    write_cascade(fast, slow, one.split, one.origin, folder, _card_figures(one.point, results))
-            write_predictions(results, scores_on_test(measured), draft)
-            resamples.save(draft)
+def write_run(evaluation: Evaluation, destination: Destination) -> None:
+    """Builds everything aside, then swaps it in. Files that the user added are left alone."""
+    results, measured = evaluation.results, evaluation.measured
+    destination.study = Study.of(results, destination.study)
+    try:
+        with destination.writing() as draft:
+            _write_bundles(results, measured, draft)
+            write_predictions(results, {one.point.id: one.scores.test for one in measured}, draft)
+            evaluation.resamples.save(draft)
             write_report(results, draft)
-            (draft / "results.json").write_text(results.model_dump_json(indent=1) + "\n", encoding="utf-8")
-            flush(draft)
-            _swap_in(draft, out)
-        except OSError as error:
-            if is_full_disk(error):  # a failed copy names its source, which may be on another disk
-                raise OSError(errno.ENOSPC, "No space left on device", str(out)) from error
-            raise
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            (draft / RESULTS_FILE).write_text(results.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    except OSError as error:
+        if is_full_disk(error):  # a failed copy names its source, which may be on another disk
+            raise OSError(errno.ENOSPC, "No space left on device", str(destination.name)) from error
+        raise
 
 
-def _swap_in(draft: Path, out: Path) -> None:
-    (out / "results.json").unlink(missing_ok=True)
-    marker = out / RUN_MARKER
-    written = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
-    earlier = marker.read_text().splitlines()
-    marker.write_text("".join(f"{name}\n" for name in sorted({*earlier, *written})))
-    for name in set(earlier) - set(written):
-        if (out / name).resolve().is_relative_to(out.resolve()):
-            (out / name).unlink(missing_ok=True)
-            with suppress(OSError):
-                (out / name).parent.rmdir()
-    for name in sorted(written, key=lambda name: name == "results.json"):
-        (out / name).parent.mkdir(parents=True, exist_ok=True)
-        (draft / name).replace(out / name)
-    marker.write_text("".join(f"{name}\n" for name in written))
+def _write_bundles(results: Results, measured: Sequence[Measured], draft: Path) -> None:
+    card = presenter_of(results).card
+    for one in measured:
+        if isinstance(one.point, CombinedPoint) and one.bundle_source:
+            _write_ensemble(one, one.point, draft, card(one.point))
+        elif one.point.role == "verified" and one.point.bundle and one.bundle_source:
+            _write_verified(one.bundle_source, one.origin, draft / one.point.bundle, card(one.point))
+        elif one.point.bundle and one.bundle_source:
+            folder = Path(shutil.copytree(one.bundle_source, draft / one.point.bundle))
+            (folder / NOTE_FILE).unlink(missing_ok=True)
+            if one.origin:
+                write_manifest(read_manifest(folder).model_copy(update={"origin": one.origin}), folder)
+            write_card(folder, read_manifest(folder), card(one.point))
+        elif isinstance(one.point, CombinedPoint) and one.split and one.origin:
+            fast, slow, folder = (draft / "bundles" / name for name in (*one.point.members, one.point.id))
+            write_cascade(fast, slow, one.split, one.origin, folder, card(one.point))
 
 
-def _card_figures(point: Point, results: Results) -> dict[str, str]:
-    if results.first_stage:
-        return card_figures(point, results)
-    words = wording(results)
-    figures = {
-        f"{words.pearson} on {split} ({results.data.rows[split]:,} pairs)": f"{metrics.pearson:.3f}"
-        for split, metrics in (("dev", point.bundle_dev), ("test", point.bundle_test))
-        if metrics.pearson is not None
+def _write_ensemble(one: Measured, point: CombinedPoint, draft: Path, figures: Mapping[str, str]) -> None:
+    """From the run's copies of its members, which have their cards."""
+    assert one.bundle_source
+    manifest = read_composite(one.bundle_source, EnsembleManifest)
+    *members, folder = (draft / "bundles" / name for name in (*point.members, point.id))
+    write_composite(manifest.model_copy(update={"origin": one.origin or manifest.origin}), members, folder, figures)
+
+
+def _write_verified(source: Path, origin: Origin | None, folder: Path, figures: Mapping[str, str]) -> None:
+    manifest, base = read_composite(source, VerifiedManifest), Path(shutil.copytree(source, folder)) / "base"
+    if origin:
+        own = origin.model_copy(update={"label": origin.label.removesuffix(", verified")})
+        write_manifest(read_manifest(base).model_copy(update={"origin": own}), base)
+        write_card(base, read_manifest(base))
+        manifest = manifest.model_copy(update={"origin": origin})
+    write_composite_manifest(manifest, folder)
+    write_composite_card(folder, manifest, figures)
+
+
+def write_predictions(results: Results, scores: Mapping[str, np.ndarray], run: Path) -> None:
+    """predictions.csv has a row for each test pair, and a column for each point and seed."""
+    columns = {
+        f"{point.id}@{seed}": own
+        for point in results.points
+        for seed, own in zip(point.seeds, scores[point.id], strict=True)
     }
-    if point.bundle_test.query_spearman is not None:
-        figures["Spearman with the teacher within a test query"] = f"{point.bundle_test.query_spearman:.3f}"
-    figures["Mean squared error on test"] = f"{point.bundle_test.mse:.3f}"
-    for probed in point.probes:
-        if probed.split == "test":
-            figures[f"Model-written probes ranked wrongly: {probed.kind}"] = f"{probed.bundle_wrong} of {probed.count}"
-    for name, probed_set in point.probe_sets.items():
-        for probed in probed_set:
-            if (probed.kind, probed.split) == (ALL_KINDS, "test"):
-                figures[f"Ranked wrongly: {set_title(name)}"] = f"{probed.bundle_wrong} of {probed.count}"
-    figures[f"Pairs scored in {results.budget_ms:g} ms"] = f"{point.pairs_in_budget:,.1f}"
-    if point.rerank_in_budget is not None:
-        figures[f"Candidates reranked in {results.budget_ms:g} ms (p95)"] = f"{point.rerank_in_budget:,}"
-    return figures | {"Timed on": f"one core of {results.machine.cpu}"}
+    with (run / "predictions.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows([f"{score:.7g}" for score in row] for row in zip(*columns.values(), strict=True))
+
+
+def read_predictions(results: Results, run: Path) -> dict[str, np.ndarray]:
+    """Each point's test scores, a row for each seed."""
+    path = run / "predictions.csv"
+    try:
+        rows = list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+        if len(rows) == results.data.rows["test"]:
+            return {
+                point.id: np.array([[float(row[f"{point.id}@{seed}"]) for row in rows] for seed in point.seeds])
+                for point in results.points
+            }
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        pass
+    raise ClinsimError(f"{path} is missing or damaged. Copy the whole run folder again.")

@@ -14,19 +14,21 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from baselines.published import published_pipeline
 from clinsim.data import Pair
 from clinsim.errors import ClinsimError
-from clinsim.evaluation.verdict import with_spare
-from clinsim.family import Trained
 from clinsim.files import megabytes
 from clinsim.progress import notice, track
-from clinsim.results import Record, Variant
+from clinsim.records import Record
 from clinsim.runtime import load
 from clinsim.timing.capacity import Capacity, Trials
 from clinsim.timing.machine import ONE_THREAD, pin
-from clinsim.timing.settings import TimingSettings
 from clinsim.timing.throughput import ScoreCall, Throughput, Workload, interleave, size_workload, take_turn
-from distill.peers.process import PeerProcess
+from clinsim_torch.family import Trained
+from distill.analysis.verdict import with_spare
+from distill.peers.catalog import PeerProcess
+from distill.points import Variant
+from distill.settings import TimingSettings
 
 _BATCHES = (1, 4, 8, 16, 32, 64, 128, 256, 1024, 4096)
 # Encoding the query once doubles a two-tower model's reach at best, and short candidates add a little.
@@ -102,10 +104,12 @@ def _speeds(job: TimingJob, peers: ExitStack) -> Speeds:
             batches[point.twins] = _best_batch(partial(workload, pairs))
         return workload(pairs, batches[point.twins])
 
-    for point in track(job.points[::-1], "sizing"):  # from the top rung down, so that the fastest sets the sample
+    for point in track(job.points[::-1], "sizing"):  # from the last variant back, so that the fastest sets the sample
         if point.published:
             length, batch = point.published
-            workload = size_workload(load_model(point.folder).pipeline(batch, length).score, job.pairs, batch)
+            workload = size_workload(
+                published_pipeline(load_model(point.folder), length, batch).score, job.pairs, batch
+            )
         elif point.peer:
             workload = at_best_batch(point, peers.enter_context(PeerProcess(*point.peer, point.folder)).workload)
         elif point.is_bundle:
@@ -120,7 +124,7 @@ def _speeds(job: TimingJob, peers: ExitStack) -> Speeds:
     hopeful = {
         name: scorer
         for name, scorer in scorers.items()
-        if _MOST_RERANK_GAIN * timed[name].in_budget(job.budget_ms) >= needed
+        if scorer.verifies or _MOST_RERANK_GAIN * timed[name].in_budget(job.budget_ms) >= needed
     }
     fitting = trials.fitting(hopeful, job.pairs, needed)
 
@@ -136,9 +140,9 @@ def _speeds(job: TimingJob, peers: ExitStack) -> Speeds:
 def _capacities(job: TimingJob, speeds: Speeds) -> Speeds:
     scorers, trials = {one.id: load(one.folder) for one in job.points}, Trials(job.budget_ms)
     needed, points = with_spare(job.candidates), dict(speeds.points)
-    paces = {name: points[name].throughput.in_budget(job.budget_ms) for name in scorers}
+    rates = {name: points[name].throughput.in_budget(job.budget_ms) for name in scorers}
     known = {name: (needed, _MOST_CANDIDATES) if points[name].fits else (0, needed - 1) for name in scorers}
-    reranked = trials.rerank_capacities(scorers, job.pairs, paces, known)
+    reranked = trials.rerank_capacities(scorers, job.pairs, rates, known)
     indexed = trials.indexed_capacities(scorers, job.pairs)
     for name in scorers:
         notice(f"  {name} reranks {reranked[name].candidates:,} candidates in {job.budget_ms:g} ms")
@@ -148,7 +152,7 @@ def _capacities(job: TimingJob, speeds: Speeds) -> Speeds:
 
 def _load_trained(folder: Path) -> Trained:
     gc.disable()  # PyTorch's imports make a million lasting objects, which no timed turn should have to scan
-    from distill.families import load_trained  # needed only where a rung runs in PyTorch
+    from distill.families import load_trained  # needed only where a variant runs in PyTorch
 
     model = load_trained(folder)
     gc.freeze()

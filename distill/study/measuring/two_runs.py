@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from clinsim.data import Dataset
+from clinsim.display import one_line
 from clinsim.errors import ClinsimError
 from clinsim.evaluation.metrics import interval_of
-from clinsim.evaluation.resamples import RESAMPLES_FILE, Resamples
-from clinsim.report import formatting as fmt
-from clinsim.report.advice import MODEL_LABELLED
-from clinsim.report.search_advice import figure_name
-from clinsim.report.wording import wording
-from clinsim.results import Interval, Record, Results, read_results
-from distill.study.measuring.predictions import read_predictions
+from clinsim.records import Interval, Record
+from distill.analysis.statistics import RESAMPLES_FILE, Resamples
+from distill.report import formatting as fmt
+from distill.report import presenter_of
+from distill.report.formatting import MODEL_LABELLED
+from distill.results import Results, read_results
+from distill.study.measuring.run_folder import read_predictions
 
 
 class Difference(Record):
@@ -37,7 +38,7 @@ class TwoRuns(Record):
             name = f"recommended: {one.first}, {one.second}" if one is self.recommended else one.first
             figures = fmt.score(one.first_figure), fmt.score(one.second_figure), fmt.difference(one.change)
             speed = f"{one.speed:.2f}" if one.speed else "-"
-            rows.append((fmt.one_line(name), *figures, fmt.difference_range(one.interval), speed))
+            rows.append((one_line(name), *figures, fmt.difference_range(one.interval), speed))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         yield f"The {self.figure}, with intervals paired over the test set."
         for name, *cells in rows:
@@ -53,13 +54,13 @@ def compare_runs(first: Path, second: Path, dataset: Dataset | None = None) -> T
             f"{first} and {second} have different test sets ({a.data.name} and {b.data.name}), so their figures cannot "
             "be paired. Run both on the same data or, with no labels, on the same text with the same teacher."
         )
-    unlike = _unlike_timing(a, b)
+    unlike, presenter = _unlike_timing(a, b), presenter_of(a)
 
     def difference(one: str | None, other: str | None) -> Difference | None:
         if not (one and other):
             return None
         before, after = a.point(one), b.point(other)
-        old, new = (point.test.ndcg10 if a.first_stage else point.test.pearson for point in (before, after))
+        old, new = (getattr(point.test, presenter.figure) for point in (before, after))
         if old is None or new is None:
             return None
         speed = (after.pairs_in_budget / b.budget_ms) / (before.pairs_in_budget / a.budget_ms)
@@ -78,13 +79,14 @@ def compare_runs(first: Path, second: Path, dataset: Dataset | None = None) -> T
     if not (shared or recommended):
         raise ClinsimError(f"{first} and {second} share no point, and one recommends nothing. Read their reports.")
     notes = [unlike or "The runs were timed apart, so a speed has no interval; a tenth either way can be noise."]
-    if unlike and a.first_stage:
+    if unlike and presenter.depends_on_machine:
         notes.append("Each run reranks as deep as its own machine affords, so that bears on nDCG@10 too.")
     stand_ins = dict.fromkeys(point.label for run in (a, b) for point in run.points if point.stand_in)
-    notes += [fmt.one_line(f"Stand-ins: {'; '.join(stand_ins)}.")] * bool(stand_ins)
-    figure = figure_name(a.first_stage, "test") if a.first_stage else f"test {wording(a).pearson}"
-    notes += [MODEL_LABELLED] * a.data.model_labelled
-    return TwoRuns(figure=figure, recommended=recommended, shared=shared, notes=notes)
+    if stand_ins:
+        notes.append(one_line(f"Stand-ins: {'; '.join(stand_ins)}."))
+    if a.data.model_labelled:
+        notes.append(MODEL_LABELLED)
+    return TwoRuns(figure=presenter.test_title, recommended=recommended, shared=shared, notes=notes)
 
 
 def _resamples(results: Results, run: Path, dataset: Dataset | None) -> Resamples:
@@ -105,7 +107,7 @@ def _unlike_timing(a: Results, b: Results) -> str | None:
     if machines[0] == machines[1]:
         return None
     first, second = (f"{cpu}, {fmt.counted(cores, 'core')}" for cpu, cores, _ in machines)
-    return fmt.one_line(
+    return one_line(
         f"Speeds are not compared, since the runs were timed on different machines: {first}; and {second}. "
         "Time both on one with `distill report RUN --retime`."
     )

@@ -1,25 +1,42 @@
 """Finds the checkpoint that each model starts from, or says how to get it."""
 
 import shlex
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from baselines.checkpoints.bundle_folder import BundleFolder
-from baselines.checkpoints.catalog import CHECKPOINTS, PAPER_BERTS, VECTOR_MODELS, VECTORS, Named
-from baselines.checkpoints.hub import Checkpoint, UnavailableError, from_folder, locate
-from baselines.checkpoints.imported import check_before_download
-from baselines.checkpoints.vector_files import own_vectors, published_vectors
+from baselines.vector_files import own_vectors, published_vectors
+from clinsim.data import fetch_dataset
 from clinsim.errors import ClinsimError
+from clinsim.files import replacing
+from clinsim.progress import notice
 from clinsim.runtime.manifest import MANIFEST_FILE
-from distill.config import NamedStudent, StudyConfig, baselines_of, peers_of, settings_of, students_of, teachers_of
+from clinsim_torch.checkpoints.bundle_folder import BundleFolder
+from clinsim_torch.checkpoints.catalog import CHECKPOINTS, PAPER_BERTS, VECTOR_MODELS, VECTORS, VERIFIER, Named
+from clinsim_torch.checkpoints.hub import Checkpoint, Retriever, UnavailableError, fetched_folder, from_folder, locate
+from clinsim_torch.checkpoints.layout import read_layout
+from clinsim_torch.imported import check_before_download, is_inference_model
+from distill.config import (
+    NamedStudent,
+    StudyConfig,
+    asks_for_verifier,
+    baselines_of,
+    peers_of,
+    raise_together,
+    settings_of,
+    students_of,
+    teachers_of,
+    wants_verifier,
+)
 from distill.families import STUDENTS
 from distill.peers.catalog import PEERS
 from distill.presets import TEACHERS
 from distill.students.family import Family
 
+VERIFIER_START = "the verifier"  # its key among the starts
 _NAMED = CHECKPOINTS | VECTORS
 _DATA_FLAGS = ("data", "columns", "scale", "encoding", "group_by", "skip_bad_rows", "models", "offline")
 
@@ -90,6 +107,9 @@ def find_starts(config: StudyConfig, command: Sequence[str] | None, faults: list
         find(key, family.starts_from, partial(_student_start, family, teacher))
     if any(PEERS[name].from_minilm for name in peers_of(config)):
         find("minilm", "minilm")
+    if wants_verifier(config):
+        with collecting(faults):
+            starts |= _verifier(config)
     if missing:
         faults.append(_ways_out(missing, config, command))
     elif "minilm" not in tried and students_of(config):
@@ -102,11 +122,41 @@ def _trained(name: str, config: StudyConfig) -> Start:
     folder = Path(name).expanduser()
     if not (folder / MANIFEST_FILE).is_file():
         start = _resolve(name, config.model_copy(update={"stand_in": False}))
-        check_before_download(start.checkpoint, trained=True)
+        found = start.checkpoint
+        check_before_download(found, trained=True)
+        if found.two_towers and not read_layout(found.folder).symmetric_cosine:
+            return replace(start, checkpoint=Retriever(found.source, found.folder, found.from_hub, found.pending))
         return start
     bundle = BundleFolder.at(folder)
     origin = bundle.manifest.origin
     return Start(bundle, f"{origin.label} (from {bundle.source})", "+".join(origin.stand_ins) or None)
+
+
+def _verifier(config: StudyConfig) -> dict[str, Start]:
+    """Nothing, if it was not asked for and cannot be had."""
+    name = config.verifier or VERIFIER
+    if (Path(name).expanduser() / MANIFEST_FILE).is_file():
+        bundle = BundleFolder.at(Path(name).expanduser())
+        start, infers = Start(bundle, bundle.manifest.origin.label), bundle.manifest.inference
+    else:
+        try:
+            found = locate(name, config.models, config.offline)
+        except UnavailableError as error:
+            if not asks_for_verifier(config):
+                return {}
+            raise ClinsimError(
+                f"The verifier {error} Name a folder with --verifier, or run `distill fetch --verify --to DIR` on a "
+                "machine with a network and add --models DIR."
+            ) from None
+        start, infers = Start(found, found.source), is_inference_model(found.folder)
+        if infers:
+            check_before_download(found, trained=True)
+    if not infers:
+        raise ClinsimError(
+            f"{name} is not an inference model, so it cannot verify. Give --verifier a cross-encoder whose three "
+            "labels are entailment, neutral and contradiction."
+        )
+    return {VERIFIER_START: start}
 
 
 def _student_start(family: Family, teacher: Start | None, name: str, config: StudyConfig) -> Start:
@@ -181,3 +231,25 @@ def _data_flags(config: StudyConfig) -> Iterator[str]:
             yield "--" + name.replace("_", "-")
             if value is not True:
                 yield f"{value[0]:g}:{value[1]:g}" if name == "scale" else str(value)
+
+
+def fetch_study(config: StudyConfig, folder: Path, command: Sequence[str] | None = None) -> None:
+    """The user's own data is neither read nor copied, so this can run where patient text may not go."""
+    faults: list[str] = []
+    starts = find_starts(config, command, faults)
+    raise_together(faults)
+    folder.mkdir(parents=True, exist_ok=True)
+    for source in filter(None, (config.data, *config.also_test)):
+        fetch_dataset(source, folder)
+    for start in starts.values():
+        checkpoint = start.checkpoint.downloaded()
+        target = fetched_folder(folder, checkpoint.source)
+        if not checkpoint.from_hub:
+            what = "folder" if checkpoint.path.is_dir() else "file"
+            notice(f"{start.label} is a {what} of yours, and is not copied. Carry it along.")
+        elif not target.is_dir():
+            with replacing(target) as draft:
+                for name in checkpoint.files:
+                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(checkpoint.folder / name, draft / name)
+            notice(f"Fetched {checkpoint.source}")

@@ -1,8 +1,11 @@
-"""Hands a study's steps to Ray. Each is a task whose arguments are its inputs' outcomes, so Ray finds the order."""
+"""Hands a study's steps to Ray. Each is a task, sent once its inputs have ended, and again if its worker dies."""
 
+import hashlib
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Generator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +13,20 @@ import ray
 import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-import clinsim
-from baselines.checkpoints.hub import Checkpoint
 from clinsim.errors import ClinsimError
 from clinsim.progress import notice
-from clinsim.store import Store
-from clinsim.training.device import choose_device
+from clinsim_torch.checkpoints.hub import Checkpoint
+from clinsim_torch.training.device import choose_device
 from distill.config import raise_together
-from distill.study.running.attempt import Unfinished, attempt
-from distill.study.steps.costs import Needs
-from distill.study.steps.step import Step
+from distill.study.steps.step import Needs, Step, Unfinished, attempt
+from distill.study.store import Store
 
 _RETRIES = 3  # after a worker dies; a step that fails by itself is not tried again
 
 Node = dict[str, Any]
+
+_PACKAGES = ("baselines", "clinsim", "clinsim_torch", "distill", "export")
+_SOURCE_SUFFIXES = (".py", ".txt", ".tsv")  # not caches, nor an editor's copies
 
 
 def run_on_cluster(
@@ -41,19 +44,48 @@ def run_on_cluster(
     notice(f"Ray: {len(nodes)} node(s), with {cpus:g} CPU(s) and {gpus:g} GPU(s) to use.")
 
     # A worker that is used again would keep its GPU's memory from the next step's.
-    tasks, outcomes = {0: ray.remote(_work), 1: ray.remote(max_calls=1)(_work)}, dict[str, Any]()
-    for step in steps:
+    tasks = {0: ray.remote(_work), 1: ray.remote(max_calls=1)(_work)}
+    running: dict[Any, Step] = {}
+
+    def send(step: Step) -> None:
         asked = resources(step.needs(), nodes, bool(gpus))
-        inputs = [outcomes[needed.key] for needed in step.inputs if needed.key in outcomes]
-        task = tasks[asked["num_gpus"]].options(name=step.title, max_retries=_RETRIES, **asked)
-        outcomes[step.key] = task.remote(step, store.root, asked["num_cpus"], bool(asked["num_gpus"]), *inputs)
-    waiting = {outcomes[step.key]: step for step in steps}
+        # Ray's own retries would not count the workers that it kills for lack of memory, and so might never end.
+        task = tasks[asked["num_gpus"]].options(name=step.title, max_retries=0, **asked)
+        running[task.remote(step, store.root, asked["num_cpus"], bool(asked["num_gpus"]))] = step
+
+    unsent = {step.key: step for step in steps}
+    coming, lacking, deaths = set(unsent), set[str](), Counter[str]()
     try:
-        while waiting:
-            (ended,), _ = ray.wait(list(waiting))
-            yield waiting.pop(ended), _outcome(ended)
+        while True:
+            for step in list(unsent.values()):
+                if any(needed.key in lacking for needed in step.required):
+                    coming.remove(unsent.pop(step.key).key)
+                    lacking.add(step.key)
+                    yield step, Unfinished()
+                elif not any(needed.key in coming for needed in step.inputs):
+                    send(unsent.pop(step.key))
+            if not running:
+                return
+            (ended,), _ = ray.wait(list(running))
+            step = running.pop(ended)
+            try:
+                outcome = ray.get(ended)
+            except ray.exceptions.RayTaskError as error:
+                if isinstance(error.cause, OSError):  # a full disk stops the study, as it does without Ray
+                    raise error.cause from None
+                outcome = _given_up(error.cause)
+            except ray.exceptions.RayError as error:
+                deaths[step.key] += 1
+                if deaths[step.key] <= _RETRIES:
+                    send(step)
+                    continue
+                outcome = _given_up(error)
+            coming.remove(step.key)
+            if outcome:
+                lacking.add(step.key)
+            yield step, outcome
     finally:
-        for unfinished in waiting:  # a cluster that the caller joined would go on working
+        for unfinished in running:  # a cluster that the caller joined would go on working
             ray.cancel(unfinished)
 
 
@@ -69,25 +101,15 @@ def resources(needs: Needs, nodes: Sequence[Node], use_gpus: bool) -> dict[str, 
     }
 
 
-def _work(step: Step, root: Path, cpus: int, gpu: bool, *inputs: Unfinished | None) -> Unfinished | None:
-    if any(inputs):
-        return Unfinished()
+def _work(step: Step, root: Path, cpus: int, gpu: bool) -> Unfinished | None:
     torch.set_num_threads(cpus)  # a worker is reused for steps of other sizes
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     return attempt(step, Store(root), choose_device("auto" if gpu else "cpu"))
 
 
-def _outcome(reference: Any) -> Unfinished | None:
-    try:
-        return ray.get(reference)
-    except ray.exceptions.RayError as error:
-        cause = getattr(error, "cause", None)
-        if isinstance(cause, OSError):  # a full disk stops the study, as it does without Ray
-            raise cause from None
-        if isinstance(cause, ray.exceptions.RayError):  # an input's fault, which that input reports
-            return Unfinished()
-        kind = type(cause or error).__name__
-        return Unfinished(failure=f"Ray gave up on it ({kind}). See the cluster's logs; its worker may lack memory.")
+def _given_up(cause: BaseException) -> Unfinished:
+    kind = type(cause).__name__
+    return Unfinished(failure=f"Ray gave up on it ({kind}). See the cluster's logs; its worker may lack memory.")
 
 
 def _check_nodes(nodes: Sequence[Node], steps: Sequence[Step], store: Store) -> None:
@@ -95,13 +117,23 @@ def _check_nodes(nodes: Sequence[Node], steps: Sequence[Step], store: Store) -> 
         {str(value.path.absolute()) for step in steps for value in vars(step).values() if isinstance(value, Checkpoint)}
     )
 
-    def look(token: str) -> tuple[bool, list[str], str | None]:
-        """Nested, so that it travels by value and can answer from a node that lacks clinsim."""
-        from importlib.metadata import distributions
+    # These two are nested, so that they travel by value and can answer from a node with other code, or none.
+    def code_digest() -> str | None:
+        """Of the source and its word lists. Two checkouts can have one version and give different results."""
+        digest = hashlib.sha256()
+        for package in _PACKAGES:
+            spec = find_spec(package)
+            if spec is None or spec.origin is None:
+                return None
+            folder = Path(spec.origin).parent
+            for path in sorted(folder.rglob("[!.]*")):
+                if path.suffix in _SOURCE_SUFFIXES:
+                    digest.update(f"{package}/{path.relative_to(folder)}".encode() + b"\0" + path.read_bytes() + b"\0")
+        return digest.hexdigest()
 
-        versions = [found.version for found in distributions(name="clinsim")]
+    def look(token: str) -> tuple[bool, list[str], str | None]:
         absent = [file for file in files if not Path(file).exists()]
-        return os.access(token, os.R_OK | os.W_OK), absent, versions[0] if versions else None
+        return os.access(token, os.R_OK | os.W_OK), absent, code_digest()
 
     # A new file, since a folder of the same name on another disk would not show it.
     with tempfile.NamedTemporaryFile(dir=store.root / "locks", prefix="seen-") as token:
@@ -109,8 +141,8 @@ def _check_nodes(nodes: Sequence[Node], steps: Sequence[Step], store: Store) -> 
         answers = ray.get(
             [ray.remote(look).options(num_cpus=0, scheduling_strategy=one).remote(token.name) for one in on_node]
         )
-    faults = []
-    for node, (sees_store, absent, version) in zip(nodes, answers, strict=True):
+    faults, own_code = [], code_digest()
+    for node, (sees_store, absent, code) in zip(nodes, answers, strict=True):
         name = f"The Ray node {node['NodeManagerAddress']}"
         if not sees_store:
             faults.append(
@@ -122,6 +154,7 @@ def _check_nodes(nodes: Sequence[Node], steps: Sequence[Step], store: Store) -> 
                 f"{name} cannot see {absent[0]}. Run `distill fetch --to DIR` with a folder that every node mounts, "
                 "add --models DIR, and keep any --path there too."
             )
-        if version != clinsim.__version__:
-            faults.append(f"{name} has clinsim {version or 'not installed'}. Install {clinsim.__version__} there.")
+        if code != own_code:
+            found = "other clinsim code than this machine" if code else "no clinsim"
+            faults.append(f"{name} has {found}. Install the same wheel or commit on every node, and restart Ray there.")
     raise_together(list(dict.fromkeys(faults)))

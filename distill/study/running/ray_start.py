@@ -12,7 +12,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from clinsim.errors import ClinsimError
-from clinsim.timing.machine import usable_cores
 
 LOCAL = "local"
 # A head made by `ray start` reports even that its statistics are off, unless it has no address to report to.
@@ -67,6 +66,7 @@ def _home() -> tempfile.TemporaryDirectory[str]:
 
 def _start(scratch: Path, stack: ExitStack) -> None:
     with _variables(private_cluster_variables(Path(_home().name))):
+        import joblib
         import ray
 
         if ray.util.get_node_ip_address() != "127.0.0.1":
@@ -77,7 +77,7 @@ def _start(scratch: Path, stack: ExitStack) -> None:
         stack.callback(ray.shutdown)
         ray.init(
             LOCAL,
-            num_cpus=usable_cores(),
+            num_cpus=joblib.cpu_count(),  # it heeds both a container's quota and this process's affinity
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
             log_to_driver=False,

@@ -3,21 +3,23 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from clinsim.progress import notice
-from clinsim.results import Machine, Record
-from clinsim.runtime import Scorer, load
+from clinsim.records import Record
+from clinsim.runtime import Scorer
 from clinsim.runtime.cascade import Cascade
 from clinsim.runtime.cascade_manifest import Split
-from clinsim.store import Store
+from clinsim.runtime.model import Model
 from clinsim.timing.capacity import Trials, search_largest
+from clinsim.timing.machine import Machine
+from distill.study.steps.model import ModelStep
 from distill.study.steps.step import Context, Step
-from distill.study.steps.training import ModelStep
+from distill.study.store import Store
 
 Requests = tuple[tuple[str, tuple[str, ...]], ...]  # each a query, and its candidates' texts
 
@@ -34,7 +36,7 @@ def timed_requests(requests: Requests) -> Requests:
 
 
 @dataclass(frozen=True, eq=False)
-class MeasurePace(Step):
+class MeasureLatency(Step):
     """Each model's milliseconds for a candidate. In CPU time, since what is scored afterwards depends on it."""
 
     kind = "rerank-pace"
@@ -47,18 +49,18 @@ class MeasurePace(Step):
     host: str
 
     def run(self, context: Context) -> None:
-        paces = [self._pace(load(context.folder(model))) for model in self.models]
-        (context.out / _FILE).write_bytes(TypeAdapter(list[float]).dump_json(paces))
+        latencies = [self._latency(Model(context.folder(model))) for model in self.models]
+        (context.out / _FILE).write_bytes(TypeAdapter(list[float]).dump_json(latencies))
 
-    def _pace(self, scorer: Scorer) -> float:
+    def _latency(self, scorer: Scorer) -> float:
         depth = _FIRST_TRIAL
         for _ in range(2):  # the second time at about half of what it can afford, where its batches are full
             took, _ = _p95_ms(scorer, self.requests, depth, Trials(math.inf))
-            pace = max(took, 1e-3) / min(depth, max(len(texts) for _, texts in self.requests))
-            depth = max(_FIRST_TRIAL, int(self.budget_ms / pace / 2))
-        return pace
+            latency = max(took, 1e-3) / min(depth, max(len(texts) for _, texts in self.requests))
+            depth = max(_FIRST_TRIAL, int(self.budget_ms / latency / 2))
+        return latency
 
-    def paces(self, store: Store) -> list[float]:
+    def latencies(self, store: Store) -> list[float]:
         return TypeAdapter(list[float]).validate_json((store.folder(self.key) / _FILE).read_bytes())
 
 
@@ -69,6 +71,22 @@ class Route(Record):
     depths: tuple[int, ...]
     share: float | None = None  # of a deadline, for a cascade's fast model
     p95_ms: float | None = None
+    first_stage_weight: float | None = None  # beside that model's order
+    enough: bool = False  # whether a greater depth gained nothing, so that it is not to be sought
+
+    def split(self, candidate_ms: float) -> Split:
+        assert self.share
+        return Split(
+            share=self.share,
+            depth=self.depths[1],
+            candidate_ms=candidate_ms,
+            enough=self.enough,
+            first_stage_weight=self.first_stage_weight or 0,
+        )
+
+    def at(self, depth: int) -> "Route":
+        """With another depth for its last model."""
+        return self.updated(depths=(*self.depths[:-1], depth))
 
 
 class Timed(Record):
@@ -78,40 +96,40 @@ class Timed(Record):
 
 @dataclass(frozen=True, eq=False)
 class FitDepths(Step):
-    """Runs each route against the clock, for the greatest last depth whose 95th percentile is within the budget."""
+    """Runs each route against the clock, for the greatest last depth that it needs and whose p95 fits the budget."""
 
     kind = "fit-depths"
     version = 2
     alone = True
 
-    pace: MeasurePace
+    latency: MeasureLatency = field(metadata={"stored_as": "pace"})
     routes: tuple[Route, ...]
     candidates: int
 
     def run(self, context: Context) -> None:
-        scorers = [load(context.folder(model)) for model in self.pace.models]
+        scorers = [Model(context.folder(model)) for model in self.latency.models]
         wall = Trials(math.inf)
         routes = [self._fitted(route, scorers, wall) for route in self.routes]
         (context.out / _FILE).write_text(Timed(routes=routes, core_shared=wall.core_shared).model_dump_json())
 
-    def _fitted(self, route: Route, scorers: Sequence[Scorer], wall: Trials) -> Route:
+    def _fitted(self, route: Route, scorers: Sequence[Model], wall: Trials) -> Route:
         *before, depth = route.depths
         first, last = scorers[route.models[0]], scorers[route.models[-1]]
-        search = search_largest(_USABLE_SHARE * self.pace.budget_ms, depth, most=(*before, self.candidates)[0])
+        most = depth if route.enough else (*before, self.candidates)[0]
+        search = search_largest(_USABLE_SHARE * self.latency.budget_ms, depth, most=most)
         depth, took = next(search), dict[int, float]()
         while True:
-            scorer = (
-                Cascade.of(first, last, Split(share=route.share, depth=depth, candidate_ms=1)) if route.share else last
-            )
-            cpu, clocked = _p95_ms(scorer, self.pace.requests, (*before, depth)[0], wall)
+            scorer = Cascade(first, last, route.at(depth).split(candidate_ms=1)) if route.share else last
+            cpu, clocked = _p95_ms(scorer, self.latency.requests, (*before, depth)[0], wall)
             # Time that another process took is no fault of the model's. The report says that the core was shared.
             took[depth] = cpu if wall.core_shared else clocked
             try:
                 depth = search.send(took[depth])
             except StopIteration as end:
                 depths = (*before, max(1, end.value))
+                enough = route.enough and depths == route.depths
                 notice(f"  {' then '.join(map(str, depths))} candidates: {took[depths[-1]]:.0f} ms")
-                return route.model_copy(update={"depths": depths, "p95_ms": took[depths[-1]]})
+                return route.model_copy(update={"depths": depths, "p95_ms": took[depths[-1]], "enough": enough})
 
     def stands(self, folder: Path) -> bool:
         return not Timed.model_validate_json((folder / _FILE).read_bytes()).core_shared

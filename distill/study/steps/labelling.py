@@ -1,4 +1,4 @@
-"""The steps in which a teacher reads a transfer set."""
+"""The steps in which a teacher reads a transfer set, and those that draw further pairs by what it scored."""
 
 import math
 import zipfile
@@ -10,23 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from clinsim.data import Pair
 from clinsim.files import replacing
 from clinsim.progress import track
 from clinsim.runtime.comparison import Cosine
-from clinsim.training.device import mixed_precision
-from distill.study.steps.costs import LIBRARIES_BYTES, Needs, Pace
-from distill.study.steps.mining import MinePairs
-from distill.study.steps.step import UNKEYED, Context, Step
-from distill.study.steps.training import SCORING_COPIES, ModelStep, Train, load_best
-from distill.study.steps.transfer import MakeTransferSet, SubstituteWords
-from distill.teaching.teacher_vectors import join_teachers, save_teacher_vectors
+from clinsim_torch.token_table import read_token_table
+from clinsim_torch.training.device import mixed_precision
+from distill.study.steps.model import SCORING_COPIES, ModelStep, SourceModel, load_best
+from distill.study.steps.step import LIBRARIES_BYTES, UNKEYED, Context, CostModel, Needs, Step, is_done
+from distill.study.steps.transfer import MakeTokenTable, MakeTransferSet, TextStep
+from distill.teaching.targets import join_teachers, save_teacher_vectors
+from distill.transfer.mining import PairMiner
 from distill.transfer.transfer_set import TransferSet
 
 _SAVED_EVERY = 512  # transfer inputs: under two minutes of BERT-base on two cores, even at full length
 _GPU_BATCH = 256
 _SENTENCES_IN_SHARD, _PAIRS_IN_SHARD = 40_000, 4_000
-
-Text = MakeTransferSet | SubstituteWords | MinePairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +34,16 @@ class LabelShard(Step):
 
     kind = "label-shard"
 
-    teacher: tuple[Train, ...]  # its seeds; the best on dev teaches
-    transfer: Text
+    teacher: tuple[SourceModel, ...]  # its seeds; the best on dev teaches
+    transfer: TextStep
     shard: int
     shards: int
     bundle: ModelStep | None = None  # a faster form of a teacher that lends only scores, used on a CPU
+
+    @property
+    def required(self) -> tuple[Step, ...]:
+        """PyTorch scores for a teacher that would not export."""
+        return (*self.teacher, self.transfer)
 
     def run(self, context: Context) -> None:
         transfer = TransferSet.load(context.folder(self.transfer))
@@ -57,25 +61,28 @@ class LabelShard(Step):
         np.save(context.out / "outputs.npy", np.concatenate(parts) if parts else np.empty((0, 1)))
 
     def _reader(self, context: Context) -> Callable[[Sequence[Any]], np.ndarray]:
-        if self.bundle and (context.device == "cpu" or self.teacher[0].is_bundle):
-            score = self.bundle.scorer(context)
+        exported = self.bundle if self.bundle and is_done(self.bundle, context.store) else None
+        if (exported and context.device == "cpu") or self.teacher[0].is_bundle:
+            score = (exported or self.teacher[0]).scorer(context)
             return lambda pairs: score(pairs).scores[:, None]
         model = load_best(self.teacher, context)
         pipeline = model.pipeline(32 if context.device == "cpu" else _GPU_BATCH)
 
         def read(texts: Sequence[Any]) -> np.ndarray:
             with mixed_precision(model.network):
-                outputs = pipeline.outputs(texts)[0]
-            return outputs.astype(np.float16) if pipeline.encodes_apart else outputs
+                if self.teacher[0].row.two_towers:
+                    return pipeline.outputs(texts)[0].astype(np.float16)
+                return pipeline.score(texts).scores[:, None]
 
         return read
 
-    def cost(self, pace: Pace) -> float:
+    def cost(self, costs: CostModel) -> float:
+        costs = costs.on_transfer()
         (sentences, pairs), teacher = self.transfer.planned_size(), self.teacher[0]
         count = (sentences / 2 if teacher.row.two_towers else pairs) / self.shards
-        if self.bundle and pace.device == pace.cpu:
-            return 1 + self.bundle.scoring_cost(count, pace)
-        return 1 + count * teacher.pair_flops(pace) / pace.mixed
+        if self.bundle and costs.device == costs.cpu:
+            return 1 + self.bundle.scoring_cost(count, costs)
+        return 1 + count * teacher.pair_flops(costs) / costs.mixed
 
     def needs(self) -> Needs:
         return Needs.of_model(self.teacher[0].weight_bytes, SCORING_COPIES, gpu=not self.teacher[0].is_bundle)
@@ -95,8 +102,8 @@ class Label(Step):
 
     kind = "label"
 
-    teacher: tuple[Train, ...]
-    transfer: Text
+    teacher: tuple[SourceModel, ...]
+    transfer: TextStep
     shards: tuple[LabelShard, ...]
     name: str = field(metadata=UNKEYED)  # the teacher's
 
@@ -135,17 +142,11 @@ class Label(Step):
         np.save(context.out / "vectors.npy", outputs)
 
 
-def labelling(name: str, seeds: tuple[Train, ...], transfer: Text, bundle: ModelStep | None = None) -> Label:
+def labelling(name: str, seeds: tuple[SourceModel, ...], transfer: TextStep, bundle: ModelStep | None = None) -> Label:
     """The steps in which the teacher `name` reads a transfer set."""
     sentences, pairs = transfer.planned_size()
     count = math.ceil(sentences / _SENTENCES_IN_SHARD if seeds[0].row.two_towers else pairs / _PAIRS_IN_SHARD)
-    if isinstance(transfer, SubstituteWords):
-        title, joining = f"Read the substituted sentences with {name}", f"Join the further vectors of {name}"
-    elif isinstance(transfer, MakeTransferSet):
-        title, joining = f"Score the transfer set with {name}", f"Join the scores of {name}"
-    else:
-        what = f"shard {len(transfer.earlier) + 1} of further pairs"
-        title, joining = f"Score {what} with {name}", f"Join the scores of {name} for {what}"
+    title, joining = transfer.labelling_titles(name)
     shards = tuple(
         LabelShard(seeds, transfer, shard, count, bundle, title=f"{title}, part {shard + 1} of {count}")
         for shard in range(count)
@@ -170,9 +171,9 @@ class JoinVectors(Step):
     def planned_sentences(self) -> int:
         return sum(label.transfer.planned_size()[0] for label in (*self.labels[:1], *self.substituted[:1]))
 
-    def cost(self, pace: Pace) -> float:
+    def cost(self, costs: CostModel) -> float:
         sentences = self.planned_sentences()
-        return 1 + 500 * sentences * min(sentences, 50_000) / pace.device
+        return 1 + 500 * sentences * min(sentences, 50_000) / costs.device
 
     def needs(self) -> Needs:
         return Needs(1, 4 * LIBRARIES_BYTES, gpu=True)
@@ -195,3 +196,56 @@ def _vectors_of(sentences: Sequence[str], labels: Sequence[Label], context: Cont
     place = {sentence: at for at, sentence in enumerate(chain(*read.values()))}
     vectors = np.concatenate([np.load(context.folder(label) / "vectors.npy") for label in read])
     return vectors[[place[sentence] for sentence in sentences]]
+
+
+@dataclass(frozen=True, eq=False)
+class MinePairs(TextStep):
+    """Its key knows the shards before it and not those after, so a larger run keeps a smaller run's shards."""
+
+    kind = "mine-pairs"
+    version = 2
+
+    transfer: MakeTransferSet
+    table: MakeTokenTable | None
+    size: int
+    earlier: tuple["MinePairs", ...]
+    scored: tuple[Label, ...]  # these steer the draw; more would make every shard wait for the one before
+
+    def run(self, context: Context) -> None:
+        base, made = self.transfer, TransferSet.load(context.folder(self.transfer))
+        miner = PairMiner(
+            *base.sources(),
+            made.pairs[: len(made.gold_rows)],
+            read_token_table(context.folder(self.table)) if self.table else None,
+        )
+        known = {pair for step in (base, *self.earlier) for pair in TransferSet.load(context.folder(step)).pairs}
+        scored = [pair for label in self.scored for pair in label.transfer_set(context).pairs]
+        scores = np.concatenate([label.scores(context) for label in self.scored])
+        pairs = miner.draw(self.size, len(self.earlier), base.held_out, known, (scored, scores))
+        TransferSet.of_pairs(pairs).save(context.out)
+
+    def planned_size(self) -> tuple[int, int]:
+        return 2 * self.size, self.size
+
+    def labelling_titles(self, teacher: str) -> tuple[str, str]:
+        what = f"shard {len(self.earlier) + 1} of further pairs"
+        return f"Score {what} with {teacher}", f"Join the scores of {teacher} for {what}"
+
+    def cost(self, costs: CostModel) -> float:
+        return 2 + self.size * costs.transfer_tokens / 15_000
+
+
+@dataclass(frozen=True, eq=False)
+class QueryPairs(MinePairs):
+    """A shard of queries with their hits. They are drawn beforehand, so that no worker needs the corpus's index."""
+
+    kind = "query-pairs"
+    version = 1
+
+    pairs: tuple[Pair, ...]
+
+    def run(self, context: Context) -> None:
+        TransferSet.of_pairs(list(self.pairs)).save(context.out)
+
+    def cost(self, costs: CostModel) -> float:
+        return 1

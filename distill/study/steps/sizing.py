@@ -6,19 +6,18 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from baselines.checkpoints.hub import Checkpoint
 from clinsim.data import Pairs, Scale
-from clinsim.evaluation.verdict import with_spare
-from clinsim.family import Fitting
 from clinsim.progress import notice
-from clinsim.results import Machine
 from clinsim.runtime import Scorer, load
 from clinsim.runtime.manifest import Origin
 from clinsim.timing.capacity import Trials
+from clinsim.timing.machine import Machine
 from clinsim.timing.throughput import Workload, spread_sample, take_turn
+from clinsim_torch.checkpoints.hub import Checkpoint
+from clinsim_torch.family import Fitting
+from distill.analysis.verdict import with_spare
 from distill.families import FAMILIES
-from distill.study.steps.costs import Pace
-from distill.study.steps.step import Context, Step
+from distill.study.steps.step import Context, CostModel, Step
 from distill.teaching.settings import StudentSettings
 from export.fp32 import export_bundle
 from export.int8 import calibrate, quantize_bundle
@@ -71,11 +70,12 @@ class FitShape(Step):
         return content["shape"], content["fits"]
 
     def _bundles(self, shape: Shape, context: Context) -> tuple[Path, Path]:
-        start = context.folder(self.start) if isinstance(self.start, Step) else self.start.path
         untrained = FAMILIES[self.family].untrained
         assert untrained is not None
         table = context.folder(self.table) if self.table else None
-        fitting = Fitting(self.train, self.train, self.scale, 0, context.work, "cpu", start, table)
+        fitting = Fitting(
+            self.train, self.train, self.scale, seed=0, work=context.work, start=context.path(self.start), table=table
+        )
         int8, floats = context.work / "int8", context.work / "onnx"
         for folder in (int8, floats):
             shutil.rmtree(folder, ignore_errors=True)
@@ -96,7 +96,7 @@ class FitShape(Step):
         trials = Trials(_HEADROOM * self.budget_ms, time.thread_time)
         return bool(trials.fitting({"": scorer}, self.train.texts, with_spare(self.candidates)))
 
-    def cost(self, pace: Pace) -> float:
+    def cost(self, costs: CostModel) -> float:
         return 5 + 10 * self.budget_ms / 1000
 
 

@@ -3,21 +3,92 @@
 import errno
 import time
 import traceback
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
+import torch
 from pydantic import BaseModel
 
-from baselines.checkpoints.hub import Checkpoint
-from clinsim.data import Pairs, fingerprint
+from clinsim.data import Pair, Pairs, fingerprint
 from clinsim.errors import ClinsimError, is_full_disk
-from clinsim.store import Store
-from distill.study.steps.costs import Needs, Pace
+from clinsim_torch.checkpoints.hub import Checkpoint
+from clinsim_torch.pruning import CannotPruneError
+from clinsim_torch.training.device import cpu_has_bfloat16
+from distill.study.store import Store
+from distill.transfer.transfer_set import OWN_SHARE
+from export.int8 import NothingToQuantizeError
 
+TRAINING_PASSES = 4.2  # in forward passes: the backward pass, dropout, padding and the optimizer
+LIBRARIES_BYTES = 1_000_000_000  # a worker with PyTorch loaded, a word table and a small model
+_SHARE_OF_PEAK = 0.8  # what whole models reach of a bare matrix product's speed
+_BFLOAT16_GAIN = 1.9
+_BYTES_PER_TOKEN = 4.2  # of UTF-8, which also suits scripts that spend a token on each character
+_SPECIAL_TOKENS = 3
+_LARGE_MODEL_BYTES = 200_000_000
+_LARGE_MODEL_CPUS = 4  # batches of short sentences gain little from more
 UNKEYED = {"keyed": False}  # a field's metadata, where it cannot change what the step gives
+
+
+@dataclass(frozen=True)
+class Needs:
+    cpus: int = 1
+    memory_bytes: int = 2 * LIBRARIES_BYTES
+    gpu: bool = False  # if the cluster has any
+
+    @classmethod
+    def of_model(cls, weight_bytes: int, copies: float, gpu: bool = False, beside: int = 0) -> "Needs":
+        cpus = _LARGE_MODEL_CPUS if weight_bytes > _LARGE_MODEL_BYTES else 1
+        return cls(cpus, int(LIBRARIES_BYTES + copies * weight_bytes + beside), gpu)
+
+
+@dataclass(frozen=True)
+class CostModel:
+    """Floating-point operations in a second of one core's CPU time, which other work on the machine cannot stretch."""
+
+    cpu: float
+    device: float  # where training runs
+    mixed: float  # there, for a network that trains in mixed precision
+    pair_tokens: float  # on average. No limit applies, since text past a model's limit is read in windows.
+    transfer_tokens: float  # the same for the pairs that teach students
+
+    @classmethod
+    def measure(cls, pairs: Sequence[Pair], text: Sequence[str], device: str) -> "CostModel":
+        """`text` is what the students' pairs are drawn from, beside the sentences of `pairs`."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        cpu = _flops_per_second("cpu")
+        torch.set_num_threads(threads)
+        own = cpu if device == "cpu" else _flops_per_second(device)
+        mixed = own * (_BFLOAT16_GAIN if device == "cpu" and cpu_has_bfloat16() else 1)
+        tokens = pair_tokens(pairs)
+        text_share = min(len(text) / max(len(text) + 2 * len(pairs), 1), 1 - OWN_SHARE)
+        transfer = (1 - text_share) * tokens + text_share * pair_tokens([(line, line) for line in text])
+        return cls(cpu=cpu, device=own, mixed=mixed, pair_tokens=tokens, transfer_tokens=transfer)
+
+    def on(self, pairs: Sequence[Pair]) -> "CostModel":
+        return replace(self, pair_tokens=pair_tokens(pairs))
+
+    def on_transfer(self) -> "CostModel":
+        return replace(self, pair_tokens=self.transfer_tokens)
+
+
+def pair_tokens(pairs: Sequence[Pair]) -> float:
+    size = sum(len(text.encode(errors="replace")) for pair in pairs for text in pair)
+    return size / max(len(pairs), 1) / _BYTES_PER_TOKEN + _SPECIAL_TOKENS
+
+
+def _flops_per_second(device: str) -> float:
+    clock = time.thread_time if device == "cpu" else time.perf_counter
+    left, right, bias = (torch.ones(shape, device=device) for shape in ((512, 768), (3072, 768), (3072,)))
+    best = float("inf")
+    for _ in range(6):
+        started = clock()
+        torch.nn.functional.linear(left, right, bias)[0, 0].item()
+        best = min(best, clock() - started)
+    return _SHARE_OF_PEAK * 2 * left.numel() * len(right) / max(best, 1e-9)
 
 
 @dataclass(frozen=True)
@@ -29,6 +100,9 @@ class Context:
 
     def folder(self, step: "Step") -> Path:
         return self.store.folder(step.key)
+
+    def path(self, start: "Checkpoint | Step") -> Path:
+        return self.folder(start) if isinstance(start, Step) else start.path
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +116,7 @@ class Step:
     def run(self, context: Context) -> None:
         raise NotImplementedError
 
-    def cost(self, pace: Pace) -> float:
+    def cost(self, costs: CostModel) -> float:
         """Roughly its CPU seconds."""
         return 2
 
@@ -74,6 +148,11 @@ class Step:
     def inputs(self) -> tuple["Step", ...]:
         return tuple(dict.fromkeys(_steps_in(self._values().values())))
 
+    @property
+    def required(self) -> tuple["Step", ...]:
+        """The inputs that it cannot run without. It waits for the others too, but they may fail."""
+        return self.inputs
+
 
 def _identity(value: object) -> object:
     match value:
@@ -102,13 +181,13 @@ def _steps_in(values: Iterable[object]) -> Iterator[Step]:
             yield from _steps_in(value)
 
 
-def in_order(goals: Iterable[Step]) -> list[Step]:
-    """The goals and all that they need, each once and after its inputs."""
+def in_order(goals: Iterable[Step], only_required: bool = False) -> list[Step]:
+    """The goals and all that they use, each once and after its inputs."""
     ordered: dict[str, Step] = {}
 
     def visit(step: Step) -> None:
         if step.key not in ordered:
-            for needed in step.inputs:
+            for needed in step.required if only_required else step.inputs:
                 visit(needed)
             ordered[step.key] = step
 
@@ -156,3 +235,22 @@ def _reason(error: Exception) -> str:
     # Only these types are quoted: the others can carry a piece of a sentence, as a KeyError does.
     detail = f": {str(error).splitlines()[0]}" if isinstance(error, RuntimeError | OSError) and str(error) else ""
     return f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}{detail}"
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """Why a step has no result. With no field, it lacked an input."""
+
+    failure: str | None = None
+    note: str | None = None  # it does not apply to this model
+    reason: str | None = None  # why not
+
+
+def attempt(step: Step, store: Store, device: str) -> Unfinished | None:
+    try:
+        run_step(step, store, device)
+    except StepError as error:
+        if isinstance(error.__cause__, NothingToQuantizeError | CannotPruneError):
+            return Unfinished(note=f"{step.title} was left out. {error}", reason=str(error))
+        return Unfinished(failure=str(error))
+    return None

@@ -1,22 +1,87 @@
-"""The steps that make the text on which teachers are imitated."""
+"""The steps that prepare training: the tables that models start from, and the text on which teachers are imitated."""
 
 from dataclasses import dataclass
 
-from baselines.token_table import read_token_table
+from baselines.vector_files import VectorFile
+from baselines.word_table import table_from_tokens, table_from_vectors
 from clinsim.data import Pair
 from clinsim.errors import ClinsimError
 from clinsim.progress import notice
-from distill.study.steps.step import Context, Step
-from distill.study.steps.tables import MakeTokenTable
-from distill.transfer.settings import SubstitutionSettings, TransferSettings
+from clinsim_torch.checkpoints.hub import Checkpoint
+from clinsim_torch.token_table import read_token_table, write_token_table
+from distill.students.family import transformer_flops
+from distill.study.steps.step import Context, CostModel, Step
 from distill.transfer.substitution import substitute
-from distill.transfer.transfer_set import TransferSet, build_contrasts, build_transfer_set, source_sentences, usable
+from distill.transfer.transfer_set import (
+    SubstitutionSettings,
+    TransferSet,
+    TransferSettings,
+    build_contrasts,
+    build_transfer_set,
+    source_sentences,
+    usable,
+)
+
+_READING_VECTORS_SECONDS = 30  # for a file of GloVe's size
 
 
 @dataclass(frozen=True, eq=False)
-class MakeTransferSet(Step):
+class MakeTokenTable(Step):
+    kind = "token-table"
+
+    checkpoint: Checkpoint
+
+    def run(self, context: Context) -> None:
+        write_token_table(self.checkpoint.folder, context.out)
+
+    def cost(self, costs: CostModel) -> float:
+        config = self.checkpoint.config
+        return 1 + 3 * config.get("vocab_size", 30_000) * transformer_flops(None, config) / costs.cpu
+
+
+@dataclass(frozen=True, eq=False)
+class MakeWordTable(Step):
+    kind = "word-table"
+
+    source: VectorFile | MakeTokenTable
+
+    def run(self, context: Context) -> None:
+        if isinstance(self.source, VectorFile):
+            table_from_vectors(self.source.path, context.out)
+        else:
+            table_from_tokens(context.folder(self.source), context.out)
+
+    def cost(self, costs: CostModel) -> float:
+        return _READING_VECTORS_SECONDS if isinstance(self.source, VectorFile) else 2
+
+
+def token_table_of(checkpoint: Checkpoint) -> MakeTokenTable:
+    return MakeTokenTable(checkpoint, title="Make the token table")
+
+
+def starting_vectors(found: Checkpoint) -> VectorFile | MakeWordTable:
+    if not isinstance(found, VectorFile):
+        return MakeWordTable(token_table_of(found), title="Make the stand-in's word table")
+    return found if found.linked else MakeWordTable(found, title="Read the word vectors")
+
+
+@dataclass(frozen=True, eq=False)
+class TextStep(Step):
+    """A step whose files are a transfer set, for a teacher to read."""
+
+    def planned_size(self) -> tuple[int, int]:
+        """Sentences and pairs, at most: duplicates and held-out sentences are not yet removed."""
+        raise NotImplementedError
+
+    def labelling_titles(self, teacher: str) -> tuple[str, str]:
+        """Of the steps that read it, and of the one that joins their outputs."""
+        return f"Score the transfer set with {teacher}", f"Join the scores of {teacher}"
+
+
+@dataclass(frozen=True, eq=False)
+class MakeTransferSet(TextStep):
     kind = "transfer-set"
-    version = 3
+    version = 4
 
     train: tuple[Pair, ...]
     text: tuple[str, ...]
@@ -34,7 +99,6 @@ class MakeTransferSet(Step):
         return source_sentences(self.train, self.text, self.held_out, self.settings.max_text)
 
     def planned_size(self) -> tuple[int, int]:
-        """Sentences and pairs, at most: duplicates and held-out sentences are not yet removed."""
         sources = 2 * len(self.train) + min(len(self.text), self.settings.max_text)
         edits = min(self.settings.edits_per_sentence * sources, self.settings.max_edits)
         made = min(self.settings.pairs_per_gold * len(self.train), self.settings.max_pairs)
@@ -56,7 +120,7 @@ class MakeContrasts(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class SubstituteWords(Step):
+class SubstituteWords(TextStep):
     """More sentences, and no pairs. As a step apart, they can change and leave a cross-encoder's scores stored."""
 
     kind = "substitution"
@@ -76,6 +140,9 @@ class SubstituteWords(Step):
 
     def planned_size(self) -> tuple[int, int]:
         return self._count(len({sentence for pair in self.transfer.train for sentence in pair})), 0
+
+    def labelling_titles(self, teacher: str) -> tuple[str, str]:
+        return f"Read the substituted sentences with {teacher}", f"Join the further vectors of {teacher}"
 
     def _count(self, sentences: int) -> int:
         return min(round(self.settings.copies * sentences), self.settings.max_sentences)

@@ -122,7 +122,8 @@ class Changer:
 
     def _add_and_change_dose(self, sentence: str) -> Edited:
         unit = self._chance.choice(("mg", "mg", "mg", "mcg", "g", "mL", "units"))
-        often = f" {self._chance.choice(self._chance.choice(FREQUENCIES))}" * (self._chance.random() < 0.7)
+        often = f" {self._chance.choice(self._chance.choice(FREQUENCIES))}"
+        often = often if self._chance.random() < 0.7 else ""
         dose = f"{self._chance.choice(_AMOUNTS):g} {unit}{often}"
         return self._change_amount(_DRUG.sub(rf"\g<0> {dose}", sentence, count=1))
 
@@ -132,7 +133,7 @@ class Changer:
     def _change_side(self, sentence: str) -> Edited:
         def other(found: re.Match[str]) -> str:
             one_side = found[0].lower() in ("left", "right")
-            return self._other(found[0], ("left", "right") * 3 + ("bilateral",) * one_side)
+            return self._other(found[0], ["left", "right"] * 3 + (["bilateral"] if one_side else []))
 
         if _ONE_PART.search(sentence) and self._chance.random() < 0.25:
             return self._replace(sentence, _ONE_PART, lambda found: f"both {found[1]}s")

@@ -11,7 +11,10 @@ from clinsim.data.pairs import sentence_key
 from distill.transfer.contrasts import Contrast, make_contrasts
 from distill.transfer.contrasts.changes import Change, Changer, Edited
 from distill.transfer.contrasts.rewording import lowered
-from distill.transfer.contrasts.words import any_of, groups
+from distill.transfer.contrasts.words import (
+    any_of,
+    groups,
+)
 
 _WRITTEN = Path(__file__).with_name("written.tsv")
 
@@ -73,7 +76,9 @@ class ClinicalChanger(Changer):
         super().__init__(sentences, chance)
         self._clauses = list(_fit_for(self._cross_clauses, self._clauses))
         entries = parse(built_in_lists())
-        self._brands = {head: names[0] for section, head, names in entries if section == "drugs" and head}
+        drugs = [entry for entry in entries if entry.section == "drugs" and entry.headword]
+        # A brand that implies a salt or a release form, written in braces, is no paraphrase of the generic.
+        self._brands = {headword: names[0] for _, headword, names in drugs if "{" not in headword}
         self._generic = re.compile(any_of(self._brands), re.IGNORECASE)
         firsts = [[group[0].lstrip("=") for group in entry.groups] for entry in entries if entry.section == "opposites"]
         self._opposites = {word: other for pair in firsts for word, other in (pair, pair[::-1])}

@@ -1,7 +1,6 @@
 """Edits that keep a sentence's meaning."""
 
 import re
-from collections.abc import Callable
 from random import Random
 
 from distill.transfer.contrasts.words import NUMBER_WORDS, SYNONYMS, THOUSANDTHS, any_of
@@ -33,7 +32,7 @@ def _synonym(word: str, chance: Random) -> str:
     return chance.choice(_ALTERNATIVES[word.lower()]) if chance.random() < 0.7 else word
 
 
-def _convert_unit(body: str, _: Random) -> str:
+def _convert_unit(body: str, chance: Random) -> str:
     larger = {small: large for large, small in THOUSANDTHS.items()}
 
     def converted(found: re.Match[str]) -> str:
@@ -50,20 +49,20 @@ def _move_side(body: str, chance: Random) -> str:
     return _SIDE.sub(chance.choice(forms), body, count=1)
 
 
-def _front_last_phrase(body: str, _: Random) -> str:
+def _front_last_phrase(body: str, chance: Random) -> str:
     found = _LAST_PHRASE.fullmatch(body)
     return f"{found[2].capitalize()}, {lowered(found[1])}" if found else body
 
 
-def _swap_listed(body: str, _: Random) -> str:
+def _swap_listed(body: str, chance: Random) -> str:
     return _LISTED.sub(r"\3 \2 \1", body, count=1)
 
 
 def _drop_fillers(body: str, chance: Random) -> str:
-    return _FILLER.sub(lambda found: found[0] * (chance.random() < 0.5), body)
+    return _FILLER.sub(lambda found: found[0] if chance.random() < 0.5 else "", body)
 
 
-def _name_the_patient(body: str, _: Random) -> str:
+def _name_the_patient(body: str, chance: Random) -> str:
     return re.sub(r"^(?:He|She) ", "The patient ", body)
 
 
@@ -76,7 +75,4 @@ def lowered(text: str) -> str:
     return text if text[:2].isupper() and text[:2] != "A " else text[:1].lower() + text[1:]
 
 
-_RULES: tuple[Callable[[str, Random], str], ...] = (
-    *(_convert_unit, _move_side, _swap_listed, _name_the_patient),
-    *(_front_last_phrase, _drop_fillers, _add_opening),
-)
+_RULES = (_convert_unit, _move_side, _swap_listed, _name_the_patient, _front_last_phrase, _drop_fillers, _add_opening)

@@ -100,6 +100,7 @@ GRAMMAR = [
     for phrase in entry.groups[0][:3]
 ]
 WORDS = ["0", "1", "12", "1/2", "0/0", "0:00", "-3", ".5", "1,000", "0800", "fever", "mother", "aspirin", "knee", "RLE"]
+WORDS += ["0,5", "1,5·5", "½", "⅚", "10", "9", "mEq", "C", "m", "hr", "HIV-", "no", "N", "yes", "does", "is", "\n"]
 TEXTS = st.lists(st.sampled_from(GRAMMAR) | st.sampled_from(WORDS) | st.text(max_size=3), max_size=14).map(" ".join)
 
 
@@ -112,7 +113,18 @@ def test_any_text_agrees_with_itself_and_every_span_holds_words(a, b):
 
 @pytest.mark.parametrize(
     "piece",
-    ["no rash{0}, ", "no rash{0} ", "w{0} {1} mg ", "w{0} from x{1} to y{0} ", "mother says possible w{0} ", "{1} "],
+    [
+        "no rash{0}, ",
+        "no rash{0} ",
+        "w{0} {1} mg ",
+        "w{0} from x{1} to y{0} ",
+        "mother says possible w{0} ",
+        "{1} ",
+        "Mother had pain. Pain {1}. ",
+        "aspirin {1} mg, left w{0} 2 mg. ",
+        "w{0}: no w{1}? ",
+        "denies no no w{0}, ",
+    ],
 )
 def test_the_work_grows_in_line_with_the_length(piece):
     def lines_run(repeats):

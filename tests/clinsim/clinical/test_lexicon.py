@@ -10,7 +10,7 @@ from clinsim.clinical.word_lists import built_in_lists, parse, read_user_lists, 
     [
         ("h/o MI, on Lasix 20mg PO BID.", "history of myocardial infarction, on furosemide 20mg by mouth twice daily."),
         ("TYLENOL w/food; two UTIs", "acetaminophen with food; two urinary tract infections"),
-        ("Toprol XL, Solu-Medrol", "metoprolol, methylprednisolone"),
+        ("Toprol XL, Solu-Medrol", "metoprolol succinate extended-release, methylprednisolone sodium succinate"),
         ("MS and PE", "MS and PE"),
         ("Do re mi: she let out a sob and a bid", "Do re mi: she let out a sob and a bid"),
         ("", ""),
@@ -23,7 +23,7 @@ def test_only_unambiguous_names_are_spelled_out(text, expanded):
 def test_no_built_in_name_has_two_expansions():
     meanings = {}
     for section, head, (names, *_) in parse(built_in_lists()):
-        if head and section in ("abbreviations", "drugs"):
+        if head and section in ("abbreviations", "drugs", "products"):
             for name in names:
                 assert meanings.setdefault(name.lower(), head) == head
 

@@ -3,7 +3,7 @@ import json
 import typer
 from typer.testing import CliRunner
 
-from distill.cli.data import data
+from clinsim.cli.commands import data
 
 
 def run(*arguments):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from clinsim.data import ReadOptions, load_dataset, load_scored, parse_scale, sample_pairs
+from clinsim.data import ReadOptions, load_dataset, load_scored, parse_scale, sample_pairs, sentence_key
 from clinsim.data.sources import read_source
 from clinsim.errors import ClinsimError
 
@@ -46,6 +46,83 @@ def test_a_group_stays_in_one_split(write, tsv):
     dataset = load_dataset(str(path), ReadOptions(group_by="patient_id"))
     assert sizes(dataset) == [64, 16, 20]
     assert [len(set(pairs.groups)) for pairs in dataset.splits.values()] == [16, 4, 5]
+
+
+@pytest.mark.parametrize("name", ["patient_id", "Subject ID", "MRN", "hadm_id", "qid"])
+def test_a_column_of_ids_groups_the_splits_unasked(name, write, tsv):
+    lines = tsv(100, header=False).splitlines()
+    path = write(f"s1\ts2\tscore\t{name}\n" + "".join(f"{line}\t{n % 25}\n" for n, line in enumerate(lines)))
+    patients = [{dose % 25 for dose in doses(pairs)} for pairs in load_dataset(str(path)).splits.values()]
+    assert list(map(len, patients)) == [16, 4, 5]
+    assert len({dose % 25 for dose in doses(load_dataset(str(path), ReadOptions(group_by="none")).train)}) > 16
+
+
+def test_a_pair_of_two_patients_joins_their_groups_and_a_pair_of_none_is_kept(write, tsv):
+    lines = tsv(101, header=False).splitlines()
+    rows = [f"{line}\tP{n % 50}\tP{n % 25}\n" for n, line in enumerate(lines[:100])] + [f"{lines[100]}\t\tNA\n"]
+    dataset = load_dataset(str(write("s1\ts2\tscore\tpatient_id_1\tpatient_id_2\n" + "".join(rows))))
+    assert sum(len({dose % 25 for dose in doses(pairs) if dose < 100}) for pairs in dataset.splits.values()) == 25
+    assert sum(sizes(dataset)) == 101
+
+
+def test_a_patient_is_the_same_as_7_in_one_column_and_7_point_0_in_the_other(write):
+    rows = [f"Takes {n} mg\tDose {n}\t{n % 6}\t{n}\t{n ^ 1}.0\n" for n in range(60)]
+    dataset = load_dataset(str(write("s1\ts2\tscore\tpatient_id_1\tpatient_id_2\n" + "".join(rows))))
+    assert sum(len({dose // 2 for dose in doses(pairs)}) for pairs in dataset.splits.values()) == 30
+
+
+def test_pairs_that_a_sentence_links_stay_in_one_split(write):
+    chains = "".join(f"Case {n} day {k}.\tCASE {n} DAY {k + 1}\t{(n + k) % 6}\n" for n in range(50) for k in range(3))
+    dataset = load_dataset(str(write(chains)))
+    assert (sizes(dataset), dataset.warnings) == ([96, 24, 30], ())
+
+
+def test_pairs_that_are_all_linked_are_split_only_on_request(write):
+    path = write("".join(f"Seen on day {n}.\tSeen on day {n + 1}.\t{n % 6}\n" for n in range(50)))
+    with pytest.raises(ClinsimError, match=r"shared sentences link 50 of the 50 pairs.*--group-by none"):
+        load_dataset(str(path))
+    assert sizes(load_dataset(str(path), ReadOptions(group_by="none"))) == [32, 8, 10]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Is HIV+.", "Is HIV-."),
+        ("Is HIV-", "Is HIV"),
+        ("ER+/PR-", "ER-/PR+"),
+        ("Culture (+)", "Culture (-)"),
+        ("Base excess -2", "Base excess 2"),
+        ("eGFR <60", "eGFR >60"),
+        ("Takes 2.5 mg", "Takes 2-5 mg"),
+    ],
+)
+def test_a_sign_makes_another_sentence(first, second):
+    assert sentence_key(first) != sentence_key(second)
+
+
+def test_case_hyphens_and_dashes_do_not():
+    assert sentence_key("- Post-op day 2 -- well; HIV−.") == sentence_key("post op day 2, well. hiv-")
+
+
+def test_a_column_of_other_numbers_is_not_the_score(write, read, refusal):
+    path = write("s1,s2,age\nNo pain,Pain free,4\nNo rash,Has gout,1\n")
+    assert "column 3 (age) holds numbers, but is not named as a score" in refusal(path)
+    assert [row[2] for row in read(path, columns="s1,s2") + read(path, columns="1,2,age")] == [None, None, 4, 1]
+
+
+def test_a_column_of_splits_is_followed(write, tsv):
+    names = ["Train"] * 30 + ["test"] * 7 + ["validation"] * 6
+    rows = "".join(f"{line}\t{name}\n" for line, name in zip(tsv(43, header=False).splitlines(), names, strict=True))
+    path = str(write("s1\ts2\tscore\tsplit\n" + rows))
+    assert sizes(load_dataset(path)) == [30, 6, 7]
+    assert doses(load_scored(path)[0]) == list(range(30, 37))
+
+
+def test_a_missing_split_is_not_replaced_by_another(tmp_path, write, tsv):
+    write(tsv(10), "dev.tsv")
+    with pytest.raises(ClinsimError, match="has no test split, only dev"):
+        load_scored(str(tmp_path))
+    assert len(load_scored(str(tmp_path), split="dev")[0]) == 10
 
 
 def test_rare_labels_still_reach_every_split(write):
@@ -142,6 +219,9 @@ def test_warnings_give_counts_but_no_text_or_path(tmp_path, write, tsv):
         (scored([""] * 50), "pairs.csv has no scores"),
         (scored([0, 5, 3] * 20 + [45]), "pairs.csv, line 62: the score is off the scale 0-5"),
         (scored([0, 1] * 20 + [-1]), "pairs.csv, line 42: the score is off the scale 0-1"),
+        (scored([0, 1, -1] * 20), "pairs.csv, line 4: the score is -1, .* --scale 0-1 --skip-bad-rows"),
+        (scored([0, 2.5, 5, -1] * 20), "pairs.csv, line 5: the score is -1, .* --scale 0-5 --skip-bad-rows"),
+        (scored([0, 99, 5] * 20), "pairs.csv, line 3: the score is 99"),
         (scored([-3, 3] * 20), "pairs.csv, line 2: the score fits no usual scale"),
     ],
 )

@@ -83,11 +83,21 @@ def test_a_rater_whose_initial_is_s_is_one_rater(write, read):
         (["1,200", "600,5", "45"], 1600, [1.2, 600.5, 45]),
         (["1.200", "600.250", "45"], 1600, [1.2, 600.25, 45]),
         (["1,200", "3,800", "5"], 5, [1.2, 3.8, 5]),
-        (["1,200", "3,800", "5"], None, [1.2, 3.8, 5]),
+        (["1,200", "3,800", "0,500"], None, [1.2, 3.8, 0.5]),
+        (["1.200", "3.800", "5"], None, [1.2, 3.8, 5]),
     ],
 )
 def test_a_mark_separates_thousands_only_where_the_column_and_scale_say_so(cells, high, scores, write, read):
     assert read(write(table("Mean,s1,s2", cells)), scale=high and (0, high)) == scored(*scores)
+
+
+@pytest.mark.parametrize(
+    ("cells", "scale"),
+    [(["3", "1,200", "4"], None), (["3.5", "1,200", "4"], (0, 5)), (["3,5", "1.200", "4"], None)],
+)
+def test_a_mark_that_could_separate_thousands_is_not_taken_for_a_decimal_one(cells, scale, write, refusal):
+    found = refusal(write(table("Mean,s1,s2", cells)), scale=scale)
+    assert found.startswith("pairs.csv, line 3: the score's comma or point could mark thousands")
 
 
 def test_thousands_without_a_scale_are_refused(write, refusal):

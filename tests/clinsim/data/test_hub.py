@@ -70,11 +70,16 @@ def test_a_failed_fetch_gives_the_ways_out_and_leaves_nothing(publish, tmp_path)
 
 def test_a_local_named_set_comes_first_and_is_fetched_as_it_is(tmp_path, write, tsv, monkeypatch):
     write(tsv(50), "sets/stsb/train.tsv")
-    write(tsv(60), "models/data/stsb/train.csv")
+    other = write(tsv(60), "models/data/stsb/train.csv")
     monkeypatch.setenv("CLINSIM_DATA", str(tmp_path / "sets"))
     dataset = load_dataset("stsb", models=tmp_path / "models", offline=True)
     assert len(dataset.test) == 10
-    fetch_dataset("stsb", tmp_path / "models")
+    with pytest.raises(ClinsimError, match="holds other files"):
+        fetch_dataset("stsb", tmp_path / "models")
+    assert other.read_text() == tsv(60)
+    other.unlink()
+    for _ in range(2):
+        fetch_dataset("stsb", tmp_path / "models")
     monkeypatch.delenv("CLINSIM_DATA")
     assert load_dataset("stsb", models=tmp_path / "models", offline=True) == dataset
 

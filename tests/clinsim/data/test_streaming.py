@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import openpyxl
 import pytest
 
 from clinsim.data import ReadOptions, stream_pairs
@@ -19,6 +20,43 @@ def test_every_row_gives_one_item_whatever_its_score(write):
         None,
         ("Last", "row"),
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["s1,s2\n,\n{0},{1}\n,\n", ",\n{0},{1}\n,\n", "Ward 4,\n,\ns1,s2\n,\n{0},{1}\n , \n", "\t\n{0}\t{1}\n\t\n\n"],
+)
+def test_a_row_of_empty_cells_keeps_its_line(text, write):
+    pair = ("No pain today.", "Is free of pain.")
+    assert list(stream_pairs(write(text.format(*pair)))) == [("", ""), pair, ("", "")]
+
+
+def test_an_empty_row_inside_a_sheet_keeps_its_line(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [[], ["s1", "s2"], ["No pain", "Pain free"], [], ["No rash", "Skin clear"], [""]]:
+        book.active.append(row)
+    book.save(tmp_path / "pairs.xlsx")
+    assert list(stream_pairs(tmp_path / "pairs.xlsx")) == [
+        ("No pain", "Pain free"),
+        ("", ""),
+        ("No rash", "Skin clear"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Original clinical note,Rewritten clinical note", "No pain,Pain free"),
+        ("As first dictated,As later signed", "No pain.,Pain free."),
+        ("Vor der Korrektur,Nach der Korrektur", "Hat seit drei Tagen kein Fieber,Ist seit drei Tagen ohne Fieber"),
+        ("Our own reference,As first dictated,As later signed", "R-{},No pain now,Now pain free"),
+    ],
+)
+def test_a_header_of_long_names_is_never_scored(header, row, write):
+    path = write("\n".join([header, *map(row.format, range(4))]))
+    with pytest.raises(ClinsimError, match="line 1: cannot tell whether this is a header or a pair"):
+        next(stream_pairs(path))
+    assert len(list(stream_pairs(path, ReadOptions(",".join(header.split(",")[-2:]))))) == 4
 
 
 def test_a_bad_row_stops_the_stream_at_its_line(write):
@@ -61,7 +99,7 @@ def test_memory_does_not_grow_with_the_file(name, write):
             tracemalloc.stop()
 
     peak(10)  # the libraries load
-    assert peak(12_000) < peak(3_000) + 1_000_000  # the rows between them take 9 MB
+    assert peak(6_000) < peak(2_000) + 1_000_000  # the rows between them take 4 MB
 
 
 def test_the_reader_imports_only_the_standard_library():

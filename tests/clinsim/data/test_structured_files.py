@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from clinsim.data import json_rows, limits
+from clinsim.data import formats, limits
 
 NAMES = ["sentence1", "sentence2", "score"]
 ROWS = [("No chest pain.", "None", 4.5), ("Two\nlines.", "Skin is clear.", 0)]
@@ -99,7 +99,7 @@ def test_ctrl_c_in_a_json_array_is_not_taken_for_damage(write, read, monkeypatch
         yield 1, "[[1, 2],"
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(json_rows, "numbered_pieces", interrupted)
+    monkeypatch.setattr(formats, "numbered_pieces", interrupted)
     with pytest.raises(KeyboardInterrupt):
         read(write(SHAPES["records"], "pairs.json"))
 

@@ -1,11 +1,12 @@
 """Delimited text as people save it."""
 
 import codecs
+import gzip
+import json
 
 import pytest
 
 from clinsim.data import limits, read_sentences
-from clinsim.data.sources import read_source
 from clinsim.errors import ClinsimError
 
 ROWS = [("No chest pain.", "Denies chest pain.", 4.5), ("Café au lait spot.", "Skin is clear.", 0.0)]
@@ -26,7 +27,7 @@ FORMS = {
     "utf-16 big-endian": codecs.BOM_UTF16_BE + PLAIN.encode("utf-16-be"),
     "utf-16 without a mark": PLAIN.encode("utf-16-le"),
     "utf-32": PLAIN.encode("utf-32"),
-    "windows-1252": PLAIN.encode("cp1252"),
+    "gzip": gzip.compress(PLAIN.encode("utf-16")),
     "decimal commas": lay_out("{};{};{comma}\n", "sentence1;sentence2;score\n"),
     "decimal commas, no header": lay_out("{};{};{comma}\n"),
     "declared separator": lay_out("{}|{}|{}\n", "sep=|\n"),
@@ -148,29 +149,35 @@ def test_a_bad_first_row_is_not_taken_for_a_header(score, write, refusal):
     assert refusal(path).startswith("pairs.csv, line 1: the score is")
 
 
-def test_a_guessed_encoding_is_a_warning(write):
-    assert read_source(str(write(FORMS["windows-1252"]))).warnings == (
-        "pairs.csv is not UTF-8 and was read as Windows-1252; --encoding names another encoding.",
-    )
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1252", "Takes 5 µg"), ("cp1250", "Ból głowy"), ("mac_roman", "Fièvre légère"), ("cp1251", "Боли нет")],
+)
+def test_a_code_page_is_never_guessed(encoding, text, write, read, refusal):
+    path = write(f"s1,s2,score\nNo pain,Pain free,5\n{text},No pain,1\n".encode(encoding))
+    assert refusal(path).startswith("pairs.csv, line 3: is not valid utf-8") and "--encoding" in refusal(path)
+    assert read(path, encoding=encoding)[1] == (text, "No pain", 1)
 
 
-def test_another_script_needs_its_encoding_named(write, read, refusal):
-    path = write("s1,s2,score\nБоли нет,Без боли,5\n".encode("cp1251"))
-    assert refusal(path).startswith("pairs.csv is not UTF-8 or Windows-1252, and may be cp1251")
-    assert read(path, encoding="cp1251") == [("Боли нет", "Без боли", 5)]
-    assert refusal(path, encoding="base64").startswith("--encoding base64 is unknown")
+def test_an_unknown_encoding_is_named(write, refusal):
+    assert refusal(write(PLAIN), encoding="base64").startswith("--encoding base64 is unknown")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
 def test_the_only_accent_may_be_on_the_last_line(encoding, write):
     path = write(("No chest pain.\n" * 30_000 + "Takes 5 µg.").encode(encoding))
     assert read_sentences(path)[-1] == "Takes 5 µg."
 
 
-def test_mixed_encodings_give_a_warning_and_the_flag_finds_the_line(write, refusal):
-    path = write(PLAIN.encode() + b"No pain,Pain free,5\n" * 1000 + "Naïve,New,1\n".encode("cp1252"))
-    assert "is not UTF-8 and was read as Windows-1252" in read_source(str(path)).warnings[0]
-    assert refusal(path, encoding="utf-8").startswith("pairs.csv, line 1004: is not valid utf-8")
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+def test_one_windows_apostrophe_in_utf_8_stops_at_its_line(line_end, write, refusal):
+    content = PLAIN.encode() + "Takes 5 µg,Takes 5 mcg,5\n".encode() * 1000 + b"Can\x92t walk,Is lame,4\n"
+    assert refusal(write(content.replace(b"\n", line_end))).startswith("pairs.csv, line 1004: is not valid utf-8")
+
+
+def test_a_json_list_stops_at_the_line_that_cannot_be_decoded(write, refusal):
+    text = json.dumps([["No pain", "Pain free", 5]] * 1000 + [["Naïve", "New", 1]], indent=0, ensure_ascii=False)
+    assert refusal(write(text.encode("cp1252"), "pairs.json")).startswith("pairs.json, line 5003: is not valid utf-8")
 
 
 def test_a_named_encoding_still_drops_the_mark(write, read):
@@ -188,7 +195,9 @@ def test_a_stray_quote_and_a_line_break_may_share_a_row(write, read):
         ("\n", "pairs.csv is empty"),
         ("sentence1,sentence2,score\n", "pairs.csv has a header but no pairs"),
         ("No pain\nNo fever\n", "pairs.csv has only one column"),
-        (b"\x1f\x8b\x08\x00", "pairs.csv is compressed with gzip"),
+        (b"\x1f\x8b\x08\x00", "pairs.csv is a damaged gzip file"),
+        (gzip.compress(PLAIN.encode())[:-12], "pairs.csv is a damaged gzip file"),
+        (b"\xfd7zXZ\x00", "pairs.csv is compressed, and not with gzip"),
         (bytes(500), "pairs.csv is not a text file"),
     ],
 )

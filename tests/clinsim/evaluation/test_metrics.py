@@ -4,8 +4,8 @@ from scipy import stats
 from sklearn import metrics
 
 from clinsim.data import Pairs
-from clinsim.evaluation.error_analysis import band_errors, worst_pairs
 from clinsim.evaluation.metrics import mean_metrics, measure, pearson_difference, pearson_interval
+from distill.analysis.statistics import band_errors, worst_pairs
 
 
 def noisy(count, noise, seed=0):

@@ -5,18 +5,10 @@ import pytest
 
 from clinsim import ClinsimError
 from clinsim.data import sample_pairs, sentence_key
-from clinsim.evaluation.probes import (
-    NOTES,
-    Probe,
-    load_probes,
-    probe_drops,
-    probe_pairs,
-    read_probes,
-    summarize_probes,
-    thinned,
-)
-from clinsim.report import write_report
-from tests.clinsim.report import studies
+from clinsim.evaluation.probes import NOTES, Probe, load_probes, probe_pairs, read_probes, summarize_probes, thinned
+from distill.analysis.statistics import probe_drops
+from distill.report import write_report
+from tests.distill.report import studies
 
 PROBES = load_probes()
 
@@ -104,16 +96,22 @@ def test_a_users_probes_are_read_by_column_name_and_quoted_only_on_request(tmp_p
     assert [(one.kind, one.right, one.worst) for one in summary] == [("all", 0, None), ("labs", 0, None)]
 
 
+def test_probes_that_a_spreadsheet_quoted_lose_its_quotes(tmp_path):
+    path = tmp_path / "own.txt"
+    path.write_text('kind\tsentence\tsame\tchanged\nside\t"Left, sore"\t"Sore,\nleft"\t"Right, sore"\n', "utf-16")
+    assert read_probes(path) == (Probe("side", "test", "Left, sore", "Sore,\nleft", "Right, sore"),)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"kind,sentence,same,changed", "first line that names"),
+        (b"kind,sentence,same", "a header that names"),
         (b"kind\tsentence\tsame\tchanged\n", "no probes"),
-        (b"kind\tsentence\tsame\tchanged\nx\tsecret\tb", "Line 2 .* 3 fields"),
-        (b"kind\tsentence\tsame\tchanged\nx\tsecret\t \tc", "Line 2 .* empty field"),
+        (b"kind\tsentence\tsame\tchanged\nx\tsecret\tb", "line 2: has 3 cells"),
+        (b"kind\tsentence\tsame\tchanged\nx\tsecret\t \tc", "line 2: has an empty cell"),
         (b"kind\tsentence\tsame\tchanged\nall\tsecret\tb\tc", "names the total"),
-        (b"\xff\xfek", "not UTF-8"),
-        (None, "Cannot read"),
+        (b"kind\nsecret\x92", "line 2: is not valid utf-8"),
+        (None, "cannot read"),
     ],
 )
 def test_faulty_probes_are_refused_without_their_text(tmp_path, content, message):

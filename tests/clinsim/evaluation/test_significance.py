@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from clinsim.evaluation.significance import compare_models, rank_sum_p, summarize, summarize_metrics
-from tests.clinsim.report import studies
+from clinsim.evaluation.significance import rank_sum_p, summarize, summarize_metrics
+from distill.analysis.statistics import compare_models
+from tests.distill.report import studies
 
 
 def test_a_summary_has_the_sample_sd_and_none_for_one_value():
@@ -41,7 +42,7 @@ def test_equal_runs_are_not_told_apart():
 def test_each_model_is_tested_at_its_nearest_rung_against_the_best_single_model():
     def seeded(series, role, pearson, speeds):
         runs = summarize_metrics([studies.metrics(pearson + seed / 1000) for seed in range(5)])
-        ladder = studies.ladder(series, series, role, pearson, speeds, 1)
+        ladder = studies.variants_of(series, series, role, pearson, speeds, 1)
         return [point.model_copy(update={"over_seeds": runs}) for point in ladder]
 
     points = [

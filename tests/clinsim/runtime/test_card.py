@@ -51,3 +51,15 @@ def test_names_stay_text(card):
     page = MarkdownIt().enable("table").render(text)
     assert page.count(html.escape(name)) == 7
     assert not re.search("<(img|a|em)\\b", page) and page.count("<h1>") == 1
+
+
+@pytest.mark.parametrize(
+    "origin",
+    [
+        {"checkpoint": "a/reranker", "scale": None},
+        {"data": "notes", "job": "relevance"},
+        {"data": "notes", "teacher": "a/reranker", "unlabelled": True},
+    ],
+)
+def test_a_reranker_or_its_student_is_not_called_a_similarity_model(card, origin):
+    assert "query" in card(**origin).splitlines()[2] and "how alike" in card(data="stsb").splitlines()[2]

@@ -74,7 +74,7 @@ def test_a_link_out_of_the_bundle_is_refused_but_a_link_to_it_is_not(copy, tmp_p
 def test_a_whole_file_that_the_libraries_cannot_open_gets_a_message(copy, name):
     (copy / name).write_text("from a later version")
     write_manifest(read_manifest(copy), copy)
-    assert "Upgrade onnxruntime and tokenizers" in refusal(copy)
+    assert "Install the versions of onnxruntime and tokenizers" in refusal(copy)
 
 
 def test_a_folder_that_is_no_bundle_is_told_from_one_that_is_absent(tmp_path):

@@ -20,8 +20,8 @@ def test_each_text_gets_its_own_unit_vector_in_order(bundles, name):
     assert model.encode([]).shape == (0, vectors.shape[1])
 
 
-def test_cosines_rank_as_an_index_does(bundles, pairs):
-    model = clinsim.load(bundles["bilstm-onnx"], exact=True)
+def test_cosines_rank_as_a_model_with_no_head_does(bundles, pairs):
+    model = clinsim.load(bundles["minilm-onnx"], exact=True)
     query, texts = pairs[0][0], [second for _, second in pairs]
     hits = sorted(model.rerank(query, model.index(texts)), key=lambda hit: hit.index)
     cosines, scores = model.encode(texts) @ model.encode([query])[0], np.array([hit.score for hit in hits])
@@ -29,7 +29,7 @@ def test_cosines_rank_as_an_index_does(bundles, pairs):
 
 
 def test_truncated_texts_are_counted(bundles):
-    model = clinsim.load(bundles["bilstm-int8"])
+    model = clinsim.load(bundles["bilstm-int8"], windows=False)
     with pytest.warns(clinsim.TruncationWarning, match="1 of 2 texts"):
         model.encode(["pain", "pain " * 999])
     assert model.encode_counted(["pain", "pain " * 999])[1] == 1

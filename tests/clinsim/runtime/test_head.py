@@ -1,7 +1,5 @@
 """Students whose comparison has a head."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -25,14 +23,10 @@ def test_rerank_encodes_the_query_once_and_gives_the_scores_of_the_pairs(model, 
     assert read.count("No chest pain.") == 1
 
 
-def test_an_index_scores_by_the_cosine_and_texts_by_the_head_too(model):
+def test_texts_are_scored_by_the_head_and_not_by_the_cosine_alone(model):
     cosines = model.encode(TEXTS) @ model.encode(["No chest pain."])[0]
-    indexed, direct = (
-        np.array([hit.score for hit in sorted(model.rerank("No chest pain.", given), key=lambda hit: hit.index)])
-        for given in (model.index(TEXTS), TEXTS)
-    )
-    np.testing.assert_allclose(indexed, model._manifest.cosine.on_scale(cosines), atol=1e-4)
-    assert np.abs(indexed - direct).max() > 1e-3
+    scores = model.score([("No chest pain.", text) for text in TEXTS])
+    assert np.abs(scores - model._pipeline.comparison.cosine.on_scale(cosines)).max() > 1e-3
 
 
 def test_a_symmetric_teacher_has_a_symmetric_student(model):
@@ -40,10 +34,3 @@ def test_a_symmetric_teacher_has_a_symmetric_student(model):
     np.testing.assert_allclose(
         *(model.score_counted([pair[::way] for pair in pairs]).scores for way in (1, -1)), atol=1e-4
     )
-
-
-def test_only_a_bundle_that_needs_the_newer_format_has_it(bundles):
-    formats = [
-        json.loads((bundles[name] / "manifest.json").read_text())["format"] for name in ("bilstm-int8", "minilm-int8")
-    ]
-    assert formats == [2, 1]

@@ -1,6 +1,5 @@
 """A deadline is spent only on the candidates that it reaches, and on no other caller's."""
 
-import itertools
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -13,18 +12,12 @@ import pytest
 
 import clinsim
 from clinsim import ClinsimError
-from clinsim.runtime import ranking, scorer
+from clinsim.runtime import model as loading
 
 
 @pytest.fixture
-def model(bundles, monkeypatch):
-    """Under a clock that each look moves by 20 ms."""
-
-    def score_until(score_range, cost_of, count, started, *rest):
-        clock = partial(next, itertools.count(started, 0.02))
-        return ranking.score_until(score_range, cost_of, count, started, *rest, clock=clock)
-
-    monkeypatch.setattr(scorer, "score_until", score_until)
+def model(bundles, clock):
+    clock.tick = 0.02
     return clinsim.load(bundles["bilstm-int8"])
 
 
@@ -41,7 +34,7 @@ def test_of_a_million_candidates_only_those_reached_are_read(model):
 
     candidates = Million()
     hits = model.rerank("pain", candidates, budget_ms=300)
-    assert hits.offered == 1_000_000 and 0 < hits.scored <= candidates.reads < hits.scored + 1000
+    assert len(hits) == hits.offered == 1_000_000 and 0 < hits.scored <= candidates.reads < hits.scored + 1000
 
 
 @pytest.mark.parametrize("convert", [list, tuple, deque, iter, partial(np.array, dtype=object), pd.Series, pd.Index])
@@ -55,7 +48,7 @@ def test_a_bad_candidate_is_refused_only_if_it_is_reached(model, convert):
 
 
 def test_a_deadline_does_not_queue_behind_another_callers_batches(bundles, pairs, monkeypatch):
-    opened, held, released = scorer.open_graph, threading.Semaphore(0), threading.Event()
+    opened, held, released = loading.open_graph, threading.Semaphore(0), threading.Event()
 
     def open_graph(path):
         run = opened(path)
@@ -68,7 +61,7 @@ def test_a_deadline_does_not_queue_behind_another_callers_batches(bundles, pairs
 
         return hold_long_texts
 
-    monkeypatch.setattr(scorer, "open_graph", open_graph)
+    monkeypatch.setattr(loading, "open_graph", open_graph)
     model = clinsim.load(bundles["bilstm-int8"], threads=2, exact=True)
     with ThreadPoolExecutor(1) as caller:
         long = caller.submit(model.score_counted, [("pain " * 99, "pain " * 99)] * 4)

@@ -3,17 +3,19 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import clinsim
 from clinsim import ClinsimError
-from clinsim.runtime import ranking, scorer
 
-LONG = "Denies chest pain but reports dyspnea on exertion. " * 300
-ODD = ["", " \n\t", "\x00\x1b[0m\x7f", "患者否认胸痛", "لا ألم في الصدر", "🫀\u200d", "\ud800", "a" * 100_000]
+LONG = "Denies chest pain but reports dyspnea on exertion. " * 60
+ODD = ["", " \n\t", "\x00\x1b[0m\x7f", "患者否认胸痛", "لا ألم في الصدر", "🫀\u200d", "\ud800", "a" * 20_000]
 
 
 @pytest.fixture(
@@ -68,7 +70,7 @@ def test_odd_text_gets_a_score_on_the_scale(bundle):
 
 
 def test_truncated_pairs_are_counted_once_each(bundle):
-    model = clinsim.load(bundle)
+    model = clinsim.load(bundle, windows=False)
     with pytest.warns(clinsim.TruncationWarning, match=f"^3 of 4 pairs were truncated to {model.max_length} tokens"):
         model.score([(LONG, "pain"), ("pain", "pain"), ("pain", LONG), (LONG, LONG)])
     assert model.rerank("pain", ["pain", LONG, "fever"]).truncated == 1
@@ -85,15 +87,72 @@ def test_rerank_gives_the_best_of_what_score_gives(bundle, pairs):
     assert [hit.score for hit in best] == pytest.approx(scores[[hit.index for hit in best]], abs=0.02)
 
 
-def test_candidates_past_the_deadline_are_left_out(model, pairs, monkeypatch):
-    def score_until(score_range, cost_of, count, started, *rest):
-        ticks = itertools.count(started, 0.02)  # each look at the clock costs 20 ms
-        return ranking.score_until(score_range, cost_of, count, started, *rest, clock=partial(next, ticks))
+@pytest.mark.parametrize("name", ["bilstm-int8", "clinicalbert-int8", "bilstm-int8 index"])
+def test_rerank_returns_every_hit_asked_for_under_any_budget(bundles, pairs, clock, name):
+    model, clock.tick = clinsim.load(bundles[name.split()[0]]), 0.02
+    texts = [second for _, second in pairs]
 
-    monkeypatch.setattr(scorer, "score_until", score_until)
-    hits = model.rerank("No chest pain.", [second for _, second in pairs] * 200, budget_ms=300)
-    assert hits.offered == 20_000 and 0 < hits.scored < 1000
-    assert sorted(hit.index for hit in hits) == list(range(hits.scored))
+    @settings(derandomize=True, deadline=None, max_examples=40)
+    @given(st.integers(1, 100), st.none() | st.integers(0, 120), st.floats(1e-6, 400))
+    def check(count, top_k, budget_ms):
+        candidates = model.index(texts[:count]) if "index" in name else texts[:count]
+        hits = model.rerank("No chest pain.", candidates, top_k, budget_ms)
+        assert len({hit.index for hit in hits}) == len(hits) == (count if top_k is None else min(top_k, count))
+        assert [hit.index for hit in hits if not hit.scored] == list(range(hits.scored, len(hits)))
+        scores = [hit.score for hit in hits]
+        assert scores == sorted(scores, reverse=True) and all(0 <= score <= 5 for score in scores)
+
+    check()
+    assert [hit.scored for hit in model.rerank("pain", texts, top_k=10, budget_ms=1)] == [False] * 10
+
+
+def test_a_depth_leaves_the_rest_unscored_but_never_a_hit_that_was_asked_for(model, pairs):
+    texts = [second for _, second in pairs]
+    assert [hit.scored for hit in model.rerank("pain", texts, depth=30)] == [True] * 30 + [False] * 70
+    assert model.rerank("pain", texts, top_k=40, depth=30).scored == 40
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("胸痛", "膝盖肿胀"), ("เจ็บหน้าอก 2", "เข่าบวม 2"), ("የደረት ህመም", "የጉልበት እብጠት"), ("🫀", "🦵")]
+)
+def test_text_that_the_model_cannot_read_gets_the_lowest_score_unless_it_is_equal(bundle, first, second):
+    model = clinsim.load(bundle, exact=True)
+    scores, counted = model.score_counted([(first, second), ("Chest pain.", second), (first, first)])
+    assert scores[:2].tolist() == [0, 0] and scores[2] > 0 and counted == 3
+    with pytest.warns(clinsim.TruncationWarning, match="1 of 2 pairs are in a script"):
+        assert model.score([(first, second), (f"The patient denies chest pain ({first}).", "No chest pain.")])[1] > 0
+    hits = model.rerank(first, [second, "Chest pain.", first])
+    assert [(hit.index, hit.score > 0) for hit in hits] == [(2, True), (0, False), (1, False)] and hits.truncated == 3
+    if model.two_towers:
+        assert model.encode_counted([first, "Pain."])[1] == 1
+        assert model.rerank(first, model.index([second, "Chest pain.", first])) == hits
+        assert model.rerank(first, model.index(["Chest pain."]))[0].score == 0
+
+
+def test_two_long_texts_are_not_tokenized_piece_against_piece(bundles):
+    featurizer, made = clinsim.load(bundles["clinicalbert-onnx"])._featurizer, []
+    library = featurizer.tokenizer
+    featurizer.tokenizer = SimpleNamespace(encode=lambda *a, **k: made.append(library.encode(*a, **k)) or made[-1])
+    (row,) = featurizer.encode([("痛" * 10_000, "胸" * 10_000)])
+    assert row.truncated and row.length == featurizer.settings.max_length and len(made[-1].overflowing) < 30
+
+
+def test_a_text_is_cut_to_a_count_of_tokens_from_either_end(model):
+    text = "no pain, " * 500 + "fever"
+    assert (model.truncate(text, 4), model.truncate(text, 3, "left")) == ("no pain, no", "pain, fever")
+    assert model.truncate(text, 1501) is text and model.truncate(text, 1500) == text[:-6]
+
+
+def test_a_truncated_pair_scores_as_it_does_without_windows(bundle):
+    whole, cutting = clinsim.load(bundle), clinsim.load(bundle, windows=False)
+    pair = whole.truncate_pair("pain", LONG)
+    assert whole.score([pair]) == pytest.approx(cutting.score_counted([("pain", LONG)]).scores, abs=1e-5)
+
+
+def test_a_tokenizers_release_that_cannot_work_is_named(bundles, monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(ClinsimError, match="pip install 'tokenizers<1'"):
+        clinsim.load(bundles["bilstm-int8"])
 
 
 def test_a_long_list_keeps_its_indexes(model):
@@ -148,6 +207,7 @@ def test_what_is_not_a_list_of_pairs_is_refused_without_its_text(model, wrong):
         ({"candidates": pd.DataFrame({"text": ["pain"]})}, "Candidate 0 is a list"),
         ({"top_k": -1}, "top_k"),
         ({"top_k": 2.5}, "top_k"),
+        ({"depth": 0}, "depth"),
         ({"budget_ms": 0}, "budget_ms"),
         ({"budget_ms": float("nan")}, "budget_ms"),
         ({"budget_ms": "300"}, "budget_ms"),

@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from clinsim.serve.app import create_app
-from clinsim.serve.launch import listen
+from clinsim.serve.launch import listen, resolve
 from clinsim.serve.limits import DEFAULT_LIMITS
 from clinsim.serve.server import Server
 
@@ -36,7 +36,12 @@ def command_server(bundles):
         if files:
             command = ["bash", "-c", f'ulimit -n {files} && exec "$@"', "bash", *command]
         with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | variables
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=os.environ | variables,
+            process_group=0,
         ) as process:
             try:
                 line = process.stdout.readline()
@@ -55,7 +60,7 @@ def serve():
     with ExitStack() as stack:
 
         def start(model, **options):
-            listener = stack.enter_context(listen("127.0.0.1", 0))
+            listener = stack.enter_context(listen(*resolve("127.0.0.1", 0)))
             server = Server(create_app(model, **options), options.get("limits", DEFAULT_LIMITS))
             logging.getLogger("uvicorn").propagate = True  # for caplog
             thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

@@ -14,7 +14,9 @@ RERANK = {"query": "Jane", "documents": ["a", "b", "c", "d"]}
 
 
 class HeldModel:
-    scale, max_length = (0, 5), 128
+    scale, max_length, two_towers, windows = (0, 5), 128, False, True
+    identity, label, strictness = "held", "Held", None
+    selects, max_tokens_per_doc = True, None
     hits = (Hit(1, 4.0), Hit(0, 1.0))
 
     def __init__(self):
@@ -26,11 +28,12 @@ class HeldModel:
         assert self.released.wait(30)
         return Scored(np.ones(len(pairs)), 0)
 
-    def rerank(self, query, candidates, top_k, budget_ms):
+    def rerank(self, query, candidates, top_k, budget_ms, depth, max_tokens_per_doc):
         """Reaches the first two candidates. The query "hold" waits as `score_counted` does."""
         self.budgets.append(budget_ms)
         assert query != "hold" or self.released.wait(30)
-        return Ranking(self.hits[:top_k], scored=2, offered=len(candidates), truncated=0)
+        unscored, lowest = range(len(candidates))[2:top_k], self.scale[0] if self.scale else -100.0
+        return Ranking(self.hits[:top_k], 2, len(candidates), 0, unscored=unscored, lowest=lowest)
 
 
 def wait_until(condition):

@@ -34,6 +34,19 @@ def test_a_connection_that_falls_silent_is_closed(serve, sent):
         assert read_until_closed(connection)[9:12] in (b"", b"408", b"200")
 
 
+def test_a_connection_idle_between_requests_is_kept_for_longer_than_a_proxy_keeps_it(serve):
+    assert Limits().keep_alive_seconds > 60
+    http = serve(HeldModel(), limits=BRIEF)
+    with connect(http, HEALTH) as kept:
+        wait_until(lambda: metric(http, "clinsim_requests_total", route="/health"))
+        with connect(http) as silent:
+            read_until_closed(silent)  # it came later, so the first has been idle for longer than that timeout
+        kept.sendall(HEALTH + HALF_HEADERS)
+        assert read_until_closed(kept).count(b"HTTP/1.1 200") == 2
+    with connect(serve(HeldModel(), limits=Limits(keep_alive_seconds=1)), HEALTH) as kept:
+        assert read_until_closed(kept).count(b"HTTP/1.1 200") == 1
+
+
 def test_a_byte_now_and_then_does_not_hold_a_connection(serve):
     with connect(serve(HeldModel(), limits=BRIEF), HALF_HEADERS) as connection, pytest.raises(ConnectionError):
         for _ in range(1500):

@@ -89,20 +89,24 @@ def test_a_client_that_left_the_queue_is_not_scored(serve, model, caplog):
     assert (model.calls, caplog.text) == (1, "")
 
 
-def test_unscored_documents_are_left_out_and_counted(serve, model):
-    reply = serve(model, budget_ms=60_000).post("/v2/rerank", json=RERANK).json()
-    assert reply["results"] == [{"index": 1, "relevance_score": 0.8}, {"index": 0, "relevance_score": 0.2}]
+@pytest.mark.parametrize("route", ["/v1/rerank", "/v2/rerank"])
+def test_unscored_documents_are_left_out_on_request_and_counted(serve, model, route):
+    http = serve(model, budget_ms=60_000, keep_unscored=False)
+    reply = http.post(route, json=RERANK).json()
+    assert [(result["index"], result["relevance_score"]) for result in reply["results"]] == [(1, 0.8), (0, 0.2)]
     assert (reply["meta"]["scored"], reply["meta"]["offered"]) == (2, 4)
-    assert "only the first 2 of 4 documents" in reply["meta"]["warnings"][0]
+    assert "The deadline allowed only the first 2 of 4 documents" in reply["meta"]["warnings"][0]
+    assert http.post(route, json=RERANK | {"budget_ms": 1e-6}).json()["results"] == []
 
 
-@pytest.mark.parametrize(("route", "flag"), [("/v1/rerank", False), ("/v2/rerank", True)])
+@pytest.mark.parametrize("route", ["/v1/rerank", "/v2/rerank"])
 @pytest.mark.parametrize(("top_n", "order"), [(None, [1, 0, 2, 3]), (9, [1, 0, 2, 3]), (3, [1, 0, 2]), (1, [1])])
-def test_unscored_documents_follow_in_the_order_given(serve, model, route, flag, top_n, order):
+def test_unscored_documents_follow_in_the_order_given(serve, model, route, top_n, order):
     model.hits = (Hit(1, 4.0), Hit(0, 0.0))  # a scored document at the very bottom of the scale
-    reply = serve(model, budget_ms=60_000, keep_unscored=flag).post(route, json=RERANK | {"top_n": top_n}).json()
+    reply = serve(model, budget_ms=60_000).post(route, json=RERANK | {"top_n": top_n}).json()
     assert [result["index"] for result in reply["results"]] == order
-    assert [result["relevance_score"] for result in reply["results"]] == [0.8, 0, -0.75, -1][: len(order)]
+    assert [result["relevance_score"] for result in reply["results"]] == [0.8, 0, 0, 0][: len(order)]
+    assert [result["scored_by"] for result in reply["results"]] == ["model", "model", None, None][: len(order)]
     assert (reply["meta"]["scored"], reply["meta"]["offered"]) == (2, 4)
     assert "follow in the order given" in reply["meta"]["warnings"][0]
 
@@ -110,7 +114,7 @@ def test_unscored_documents_follow_in_the_order_given(serve, model, route, flag,
 def test_unscored_texts_stay_below_raw_scores_that_are_negative(serve, model):
     model.scale, model.hits = None, (Hit(1, -2.0), Hit(0, -9.0))
     reply = serve(model, budget_ms=60_000).post("/rerank", json=TEI | {"raw_scores": True})
-    assert [tuple(result.values()) for result in reply.json()] == [(1, -2), (0, -9), (2, -9.75), (3, -10)]
+    assert [(result["index"], result["score"]) for result in reply.json()] == [(1, -2), (0, -9), (2, -100), (3, -100)]
     assert (reply.headers["X-Scored"], reply.headers["X-Offered"]) == ("2", "4")
 
 
@@ -134,10 +138,10 @@ def test_a_deadline_behind_a_longer_one_is_answered_without_its_turn(serve, mode
         held = pool.submit(http.post, "/v2/rerank", json=RERANK | {"query": "hold", "budget_ms": 60_000})
         wait_until(lambda: model.budgets)
         short = {"budget_ms": 20}
-        assert http.post("/v2/rerank", json=RERANK | short).status_code == 503
+        assert http.post("/v2/rerank", json=RERANK | short).headers["X-Scored"] == "0"
         assert [result["index"] for result in http.post("/rerank", json=TEI | short).json()] == [0, 1, 2, 3]
         reply = http.post("/v1/rerank", json=RERANK | short).json()
-        assert [result["relevance_score"] for result in reply["results"]] == [-0.25, -0.5, -0.75, -1]
+        assert [result["relevance_score"] for result in reply["results"]] == [0, 0, 0, 0]
         assert (reply["meta"]["scored"], len(model.budgets), held.done()) == (0, 1, False)
         model.released.set()
     assert http.post("/v2/rerank", json=RERANK | {"budget_ms": 60_000}).json()["meta"]["scored"] == 2
@@ -157,9 +161,16 @@ def test_a_request_may_shorten_the_deadline_but_not_lengthen_it(serve, model):
     assert 0 < model.budgets[0] < 100_000 < model.budgets[1] < 200_000
 
 
-def test_a_deadline_that_passes_before_any_scoring_is_503_and_not_an_empty_ranking(serve, model):
-    reply = serve(model).post("/v2/rerank", json=RERANK | {"budget_ms": 1e-6})
-    assert (reply.status_code, model.budgets) == (503, [])
+def test_a_deadline_that_passes_before_any_scoring_gives_the_order_given(serve, model):
+    reply = serve(model).post("/v2/rerank", json=RERANK | {"budget_ms": 1e-6, "top_n": 3})
+    assert reply.json()["results"] == [{"index": at, "relevance_score": 0, "scored_by": None} for at in range(3)]
+    assert model.budgets == []
+
+
+def test_a_long_query_is_limited_by_how_often_it_would_be_read(serve, model):
+    http = serve(model, limits=Limits(body_bytes=1000))
+    within, over = (http.post("/rerank", json={"query": "q" * 500, "texts": ["a"] * count}) for count in (10, 11))
+    assert (within.status_code, over.status_code) == (200, 422) and "limit of 5,000" in over.json()["message"]
 
 
 def test_a_failure_in_the_model_shows_no_text(serve, model, caplog):

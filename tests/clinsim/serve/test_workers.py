@@ -1,9 +1,11 @@
 """`--workers`: one queue and one set of metrics in front of several processes."""
 
+import os
 import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
@@ -20,7 +22,23 @@ def client(address):
 
 
 def workers_of(process):
-    return [child for child in psutil.Process(process.pid).children() if "spawn_main" in " ".join(child.cmdline())]
+    workers = []
+    for child in psutil.Process(process.pid).children():
+        with suppress(psutil.NoSuchProcess):
+            if "spawn_main" in " ".join(child.cmdline()):
+                workers.append(child)
+    return workers
+
+
+@contextmanager
+def three_held(http, workers):
+    """Pauses the workers, and yields the replies to come of three requests that wait for them."""
+    for worker in workers:
+        worker.suspend()
+    with ThreadPoolExecutor(3) as pool:
+        replies = [pool.submit(http.post, "/score", json=PAIRS) for _ in range(3)]
+        wait_for_requests(http, 3)
+        yield replies
 
 
 def ended(process):
@@ -58,7 +76,7 @@ def test_a_deadline_prefers_the_worker_with_nothing_else_to_do(serve):
 def test_workers_give_the_models_answers_count_as_one_and_stop_quietly(command_server, bundles):
     model = clinsim.load(bundles["bilstm-int8"])
     pairs = [[["No chest pain.", "knee " * count]] for count in range(20)]
-    flags = ("--workers", "2", "--budget-ms", "60000", "--keep-unscored")
+    flags = ("--workers", "2", "--budget-ms", "60000")
     with command_server(*flags) as (address, process), client(address) as http:
         with ThreadPoolExecutor(4) as pool:
             replies = list(pool.map(lambda sent: http.post("/score", json={"pairs": sent}).json(), pairs))
@@ -99,6 +117,49 @@ def test_a_replacement_never_serves_another_bundle(command_server, bundles, tmp_
         workers_of(process)[0].kill()
         assert "The bundle has changed on disk" in process.communicate(timeout=60)[0]
         assert process.returncode == 2
+
+
+def test_a_queued_request_is_refused_and_the_server_exits_when_no_worker_can_be_replaced(
+    command_server, bundles, tmp_path
+):
+    bundle = shutil.copytree(bundles["bilstm-int8"], tmp_path / "bundle")
+    with command_server("--workers", "2", bundle=bundle) as (address, process), client(address) as http:
+        workers = workers_of(process)
+        with three_held(http, workers) as held:
+            shutil.copytree(bundles["bilstm-onnx"], bundle, dirs_exist_ok=True)
+            for worker in workers:
+                worker.kill()
+        assert sorted(reply.result().status_code for reply in held) == [500, 500, 503]
+        assert "The bundle has changed on disk" in process.communicate(timeout=60)[0]
+        assert process.returncode == 2
+
+
+@pytest.mark.parametrize("replacing", [False, True], ids=["running", "starting"])
+def test_sigterm_to_the_whole_group_lets_held_requests_finish(command_server, replacing):
+    with command_server("--workers", "2") as (address, process), client(address) as http:
+        workers = workers_of(process)
+        if replacing:
+            for worker in workers:
+                worker.kill()
+            wait_until(lambda: len(set(workers_of(process)) - set(workers)) == 2)
+            workers = workers_of(process)
+        with three_held(http, workers) as held:
+            os.killpg(process.pid, signal.SIGTERM)
+            for worker in workers:
+                worker.resume()
+        assert [reply.result().status_code for reply in held] == [200] * 3
+        assert process.wait(30) == -signal.SIGTERM
+    wait_until(lambda: all(map(ended, workers)))
+
+
+def test_health_fails_while_no_worker_is_ready(serve):
+    workers = [LocalWorker(HeldModel()), LocalWorker(HeldModel())]
+    http, seen = serve(workers), []
+    for worker in workers:
+        worker.ready = False
+        reply = http.get("/health")
+        seen.append((reply.status_code, reply.json()["status"], reply.json()["workers"]))
+    assert seen == [(200, "ok", 1), (503, "unavailable", 0)]
 
 
 @pytest.mark.parametrize("workers", [1, 2])

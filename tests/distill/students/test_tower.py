@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from baselines.checkpoints.pretrained import load_featurizer
-from baselines.token_table import read_token_table, write_token_table
-from baselines.transformer import sentence_encoder
 from clinsim.data import sample_pairs
-from clinsim.family import Fitting
-from clinsim.training.model import TorchModel
+from clinsim_torch.checkpoints.pretrained import load_featurizer
+from clinsim_torch.family import Fitting
+from clinsim_torch.token_table import read_token_table, write_token_table
+from clinsim_torch.training.model import TorchModel
+from clinsim_torch.transformer import sentence_encoder
 from distill.students.tower import TowerSettings, importance, prune_layer, untrained_tower
 
 SENTENCES = list(sample_pairs().sentences())[:64]

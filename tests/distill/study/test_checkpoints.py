@@ -4,19 +4,20 @@ import shutil
 
 import pytest
 
-from baselines.checkpoints.catalog import CHECKPOINTS, MINILM
-from baselines.checkpoints.hub import fetched_folder, from_folder
 from clinsim import ClinsimError
+from clinsim_torch.checkpoints.catalog import CHECKPOINTS, MINILM
+from clinsim_torch.checkpoints.hub import fetched_folder, from_folder
 from distill import StudyConfig
-from distill.study.entry import check_study
+from distill.entry import check_study
 from distill.study.planning.plan import plan_study
-from tests.mock_hub import serving
+from tests.mock_hub import serving, using_hub
 
 
 @pytest.fixture
-def on_hub(distill, tmp_path):
+def on_hub(command, tmp_path):
     def run(line, endpoint):
-        return distill(line, tmp_path, HF_ENDPOINT=endpoint, HF_HOME=tmp_path / "cache", HF_HUB_OFFLINE=0)
+        with using_hub(endpoint, tmp_path):
+            return command(line, tmp_path)
 
     return run
 
@@ -96,8 +97,8 @@ def test_a_folder_teaches_as_what_it_is(checkpoints, tiny, tmp_path):
     ]
     config = StudyConfig(**tiny, teacher=teachers, student="tinybert")
     plan = plan_study(config, check_study(config))
-    assert [(series.name, series.seeds[0].family, series.teacher) for series in plan.series[:3]] == [
-        ("bilstm-own", "towers", None),
-        ("my-bert", "cross-encoder", None),
-        ("tinybert", "tinybert-towers", "bilstm-own+my-bert"),
+    assert [(series.name, series.seeds[0].family, series.teachers) for series in plan.series[:3]] == [
+        ("bilstm-own", "towers", ()),
+        ("my-bert", "cross-encoder", ()),
+        ("tinybert", "tinybert-towers", ("bilstm-own", "my-bert")),
     ]

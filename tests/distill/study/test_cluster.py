@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,11 +14,11 @@ import psutil
 import pytest
 
 from distill import StudyConfig
-from distill.study.entry import check_study
+from distill.entry import check_study
 from distill.study.planning.plan import plan_study
-from distill.study.running.forecast import Forecast
 from distill.study.running.ray_start import private_cluster_variables
-from distill.study.steps.costs import Needs
+from distill.study.running.runner import Forecast
+from distill.study.steps.step import Needs
 from tests.distill.study.test_faults import finished
 
 TESTS = Path(__file__).parents[2]
@@ -49,6 +50,7 @@ def kill_a_training_worker(store):
     return None
 
 
+@pytest.mark.slow
 def test_two_nodes_give_the_local_records_though_a_worker_is_killed(small_study, cluster, distill, own_store, tmp_path):
     # The same path, but another folder for each process: what a disk that is not shared looks like.
     line = f"distill run --config {small_study.config} --ray {cluster} --out run"
@@ -73,6 +75,7 @@ def test_two_nodes_give_the_local_records_though_a_worker_is_killed(small_study,
             assert points[name][split]["pearson"] == pytest.approx(local[split]["pearson"], abs=0.005)
 
 
+@pytest.mark.slow
 def test_a_local_cluster_listens_on_loopback_reports_a_failure_and_is_gone_before_timing(tiny, tmp_path):
     wild = {"cross-encoder": {"schedule": {"learning_rate": 1e30}}}
     values = tiny | {"teacher": ["minilm", "biobert"], "student": "none", "settings": tiny["settings"] | wild}
@@ -85,7 +88,7 @@ def test_a_local_cluster_listens_on_loopback_reports_a_failure_and_is_gone_befor
                 ray_processes = psutil.Process(run.pid).children(recursive=True)
                 owners = {run.pid, *(process.pid for process in ray_processes)}
                 addresses = {c.laddr.ip for c in psutil.net_connections() if c.pid in owners and c.status == "LISTEN"}
-            if line.startswith("[last]"):
+            if "keep the machine idle" in line:
                 assert psutil.wait_procs(ray_processes, timeout=5)[1] == []
     assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}
     results = json.loads((tmp_path / "run" / "results.json").read_text())
@@ -130,14 +133,19 @@ def test_a_dry_run_gives_the_total_work_and_the_longest_chain_of_what_is_left(st
     ]
 
 
-def test_without_the_extra_a_study_is_planned_and_only_the_flag_is_refused(small_study, distill, tmp_path):
+def test_without_the_extra_a_study_is_planned_and_only_the_flag_is_refused(
+    tiny, distill, command, tmp_path, monkeypatch
+):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['ray'] = None")
-    line = f"distill run --config {small_study.config} --dry-run"
+    (tmp_path / "study.yaml").write_text(json.dumps(tiny | {"student": "none"}))
+    line = "distill run --config study.yaml --dry-run"
     assert "Longest chain" in distill(line, tmp_path, PYTHONPATH=tmp_path).stdout
-    refused = distill(f"{line} --ray local", tmp_path, PYTHONPATH=tmp_path)
+    monkeypatch.setitem(sys.modules, "ray", None)
+    refused = command(f"{line} --ray local", tmp_path)
     assert refused.returncode == 2 and "needs the ray extra" in refused.stderr
 
 
+@pytest.mark.slow
 def test_one_program_can_start_a_local_cluster_twice_under_a_long_tmpdir(distill, tmp_path):
     (long := tmp_path / ("long" * 15)).mkdir()
     (tmp_path / "twice.py").write_text("""
@@ -148,3 +156,84 @@ for number in (1, 2):
         print(ray.get(ray.remote(lambda value: value).remote(number)))
 """)
     assert distill("python twice.py", tmp_path, TMPDIR=long).stdout.split()[-2:] == ["1", "2"]
+
+
+STEPS = """
+import os, sys
+from pathlib import Path
+
+from distill.study.store import Store
+from distill.study.running.ray_start import connected
+from distill.study.steps.step import Needs
+
+class Stub:
+    def __init__(self, key, *inputs):
+        self.key, self.title, self.inputs, self.required = key, key, inputs, inputs
+
+    def needs(self):
+        return Needs(cpus=1, memory_bytes=1, gpu=False)
+
+def run(*steps):
+    from distill.study.running import cluster
+
+    Path("store/locks").mkdir(parents=True, exist_ok=True)
+    return list(cluster.run_on_cluster(steps, Store(Path("store").absolute()), "cpu"))
+"""
+
+
+@pytest.mark.slow
+def test_a_step_whose_worker_is_always_killed_is_tried_four_times_and_only_its_dependents_are_lost(distill, tmp_path):
+    (tmp_path / "hungry.py").write_text(f"""{STEPS}
+def work(step, root, cpus, gpu):
+    with (root / "tries").open("a") as tries:
+        print(step.key, file=tries)
+    if step.key == "hungry":
+        os.kill(os.getpid(), 9)
+
+with connected("local"):
+    from distill.study.running import cluster
+
+    cluster._work = work
+    hungry, fine = Stub("hungry"), Stub("fine")
+    child = Stub("child", hungry, fine)
+    for step, outcome in run(hungry, fine, child, Stub("grandchild", child), Stub("other", fine)):
+        print("ended", step.key, "whole" if outcome is None else "failed" if outcome.failure else "lacking")
+""")
+    done = distill("python hungry.py", tmp_path)
+    ended = dict(line.split()[1:] for line in done.stdout.splitlines() if line.startswith("ended "))
+    lost = {"hungry": "failed", "child": "lacking", "grandchild": "lacking"}
+    assert ended == lost | {"fine": "whole", "other": "whole"}, done.stderr
+    assert sorted((tmp_path / "store" / "tries").read_text().split()) == ["fine", *["hungry"] * 4, "other"]
+
+
+@pytest.mark.slow
+def test_a_node_with_other_code_at_the_same_version_is_refused(distill, tmp_path):
+    shutil.copytree(TESTS.parent / "baselines", tmp_path / "here" / "baselines")
+    (tmp_path / "differ.py").write_text(f"""{STEPS}
+with connected("local"):
+    sys.path.insert(0, os.path.abspath("here"))  # the run's own copy, which the node does not have
+    for name in [name for name in sys.modules if name.partition(".")[0] == "baselines"]:
+        del sys.modules[name]
+    print("copied:", run())
+    with Path("here/baselines/__init__.py").open("a") as source:
+        print("PATCHED = True", file=source)
+    run()
+""")
+    done = distill("python differ.py", tmp_path)
+    assert "copied: []" in done.stdout and "has other clinsim code than this machine" in done.stderr, done.stderr
+
+
+@pytest.mark.slow
+def test_a_local_cluster_has_only_the_cores_of_its_containers_quota(distill, tmp_path):
+    (tmp_path / "quota.py").write_text("""
+import builtins, io, os
+from distill.study.running.ray_start import connected
+
+QUOTA, real_open, exists = "/sys/fs/cgroup/cpu.max", open, os.path.exists
+builtins.open = lambda path, *a, **k: io.StringIO("100000 100000") if path == QUOTA else real_open(path, *a, **k)
+os.path.exists = lambda path: path == QUOTA or exists(path)
+with connected("local"):
+    import ray
+    print(ray.cluster_resources()["CPU"])
+""")
+    assert distill("python quota.py", tmp_path).stdout.split()[-1:] == ["1.0"]

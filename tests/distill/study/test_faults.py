@@ -4,35 +4,29 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
-from functools import partial
-from pathlib import Path
 
 import pytest
 
 from clinsim.data import load_dataset
-from clinsim.results import read_results
 from clinsim.runtime.manifest import read_manifest
-from clinsim.store import Store
 from distill import StudyConfig, run_study
-from distill.study.steps import training
+from distill.results import read_results
+from distill.study.store import Store
+from tests.commands import start, status
 from tests.conftest import TINY_SETTINGS
+from tests.shortcuts import set_timer
+
+pytestmark = pytest.mark.usefixtures("quickly")
 
 
-def start(config, out, log):
-    command = [Path(sys.executable).with_name("distill"), "run", "--config", config, "--out", out]
-    with log.open("w") as file:
-        # A shell's background job ignores Ctrl-C, and its children would inherit that.
-        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-        return subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True, preexec_fn=heed)
+def again(study, out):
+    return f"distill run --config {study.config} --out {out}"
 
 
 def finished(store):
-    """Each entry, with a mark that changes if it is made again. Timing is redone whenever other tests had its core."""
-    entries = [path for path in store.glob("entries/*/entry.json") if '"timing"' not in path.read_text()]
-    return {path.parent.name: path.stat().st_mtime_ns for path in entries}
+    """Each entry, with a mark that changes if it is made again."""
+    return {path.parent.name: path.stat().st_mtime_ns for path in store.glob("entries/*/entry.json")}
 
 
 def same_scores(out, study):
@@ -44,6 +38,10 @@ def warm_store(small_study, own_store):
     return shutil.copytree(small_study.store, own_store)
 
 
+def test_the_small_study_is_well_above_a_guess(small_study):
+    assert small_study.points[small_study.results["recommended"]]["dev"]["pearson"] > 0.3
+
+
 def test_a_run_killed_at_several_stages_ends_with_the_same_scores(small_study, own_store, tmp_path):
     log, out, done = tmp_path / "log", tmp_path / "run", {}
     stages = [
@@ -51,35 +49,35 @@ def test_a_run_killed_at_several_stages_ends_with_the_same_scores(small_study, o
         (signal.SIGKILL, lambda: "Score the transfer set" in log.read_text()),
         (signal.SIGINT, lambda: any(own_store.glob("partial/*/work/layers.safetensors"))),
         (signal.SIGKILL, lambda: "Export tinybert-control" in log.read_text()),
-        (signal.SIGKILL, lambda: "[last]" in log.read_text()),
+        (signal.SIGKILL, lambda: "keep the machine idle" in log.read_text()),
     ]
     for sent, reached in stages:
-        process = start(small_study.config, out, log)
+        process = start(again(small_study, out), log)
         while not reached():
-            assert process.poll() is None, log.read_text()
+            assert process.is_alive(), log.read_text()
             time.sleep(0.002)
-        os.killpg(process.pid, sent)
-        assert process.wait() == (130 if sent == signal.SIGINT else -sent)
+        os.kill(process.pid, sent)
+        assert status(process) == (130 if sent == signal.SIGINT else -sent)
         assert "Traceback" not in log.read_text()
         assert not (out / "results.json").exists()
         assert done.items() <= finished(own_store).items()
         done = finished(own_store)
-    assert start(small_study.config, out, log).wait() == 0
+    assert status(start(again(small_study, out), log)) == 0
     assert done.items() <= finished(own_store).items()
     assert same_scores(out, small_study)
 
 
 def test_two_runs_share_one_store(small_study, tmp_path):
-    runs = [start(small_study.config, tmp_path / name, tmp_path / f"{name}.log") for name in "ab"]
-    assert [run.wait() for run in runs] == [0, 0]
+    runs = [start(again(small_study, tmp_path / name), tmp_path / f"{name}.log") for name in "ab"]
+    assert [status(run) for run in runs] == [0, 0]
     assert same_scores(tmp_path / "a", small_study) and same_scores(tmp_path / "b", small_study)
     assert sum((tmp_path / f"{name}.log").read_text().count("\n  dev Pearson") for name in "ab") == 3
 
 
-def test_a_full_disk_stops_the_run_and_leaves_no_entry(small_study, distill, own_store, tmp_path):
-    done = distill(f"ulimit -f 300; distill run --config {small_study.config} --out run", tmp_path)
-    assert done.returncode == 2
-    assert "Free some space" in done.stderr and "Traceback" not in done.stderr
+def test_a_full_disk_stops_the_run_and_leaves_no_entry(small_study, own_store, tmp_path):
+    log = tmp_path / "log"
+    assert status(start(again(small_study, tmp_path / "run"), log, largest_file=300_000)) == 2
+    assert "Free some space" in log.read_text() and "Traceback" not in log.read_text()
     assert (finished(own_store), (tmp_path / "run").exists()) == ({}, False)
 
 
@@ -97,10 +95,10 @@ def test_the_same_study_from_python_redoes_nothing_and_spares_the_users_files(sm
     )
 
 
-def test_a_dry_run_shows_what_is_done_and_writes_nothing(small_study, distill, warm_store, tmp_path):
+def test_a_dry_run_shows_what_is_done_and_writes_nothing(small_study, command, warm_store, tmp_path):
     Store().remove(small_study.points["tinybert-control-torch"]["trained_key"])
     before = finished(warm_store)
-    lines = distill(f"distill run --config {small_study.config} --out run --dry-run", tmp_path).stdout.splitlines()
+    lines = command(f"distill run --config {small_study.config} --out run --dry-run", tmp_path).stdout.splitlines()
     assert [line[16:] for line in lines if line.startswith("to do")] == [
         "Train tinybert-control, seed 0",
         "Time every point on one core",
@@ -118,13 +116,13 @@ def test_only_a_damaged_entry_is_made_again(small_study, warm_store, tmp_path):
     assert same_scores(tmp_path / "run", small_study)
 
 
-def test_one_diverging_model_does_not_sink_the_study(small_study, distill, warm_store, tmp_path):
+def test_one_diverging_model_does_not_sink_the_study(small_study, command, warm_store, tmp_path):
     wild = {"teaching": {"scores": {"learning_rate": 1e30}}}
     config = StudyConfig.from_file(
         small_study.config, student="tinybert", settings=TINY_SETTINGS | {"tinybert": TINY_SETTINGS["tinybert"] | wild}
     )
     (tmp_path / "wild.yaml").write_text(config.model_dump_json().replace("1e+30", "1.0e+30"))
-    done = distill("distill run --config wild.yaml --out run", tmp_path)
+    done = command("distill run --config wild.yaml --out run", tmp_path)
     results = json.loads((tmp_path / "run" / "results.json").read_text())
     assert done.returncode == 1
     assert {point["series"] for point in results["points"]} == {"clinicalbert", "tinybert-control"}
@@ -136,36 +134,33 @@ def test_one_diverging_model_does_not_sink_the_study(small_study, distill, warm_
 def test_a_constant_teacher_fails_clearly_and_an_error_quotes_no_text(tiny, tmp_path, monkeypatch):
     config = StudyConfig(**tiny, student="none", out=tmp_path / "run")
     monkeypatch.setattr(
-        "baselines.transformer.CrossEncoder.forward",
+        "clinsim_torch.transformer.CrossEncoder.forward",
         lambda self, **feeds: self.head[-1].bias.expand(len(feeds["input_ids"]), 1),
     )
     outcome = run_study(config)
     assert outcome.recommended is None
     assert "gives every dev pair the same score" in outcome.failures[0]
     assert json.loads((tmp_path / "run" / "results.json").read_text(), parse_constant=pytest.fail)["points"] == []
-    monkeypatch.setattr(training, "require_varied", lambda dev, *_: {}[dev.texts[0][0]])
+    monkeypatch.setattr("distill.study.steps.model.require_varied", lambda dev, *_: {}[dev.texts[0][0]])
     assert run_study(config).failures[0].startswith("clinicalbert: KeyError in test_faults.py, line ")
     assert load_dataset(tiny["data"]).dev.texts[0][0] not in (tmp_path / "run" / "report.md").read_text()
 
 
 @pytest.mark.parametrize("shared", [True, False])
-def test_a_timing_on_a_shared_core_is_told_and_not_kept(small_study, warm_store, tmp_path, monkeypatch, shared):
-    timed, stored = [], json.loads(max(warm_store.glob("entries/*/files/speeds.json"), key=os.path.getsize).read_text())
-
-    def time_points(job, result):
-        timed.append(job)
-        result.write_text(json.dumps(stored | {"core_shared": shared}))
-
-    monkeypatch.setattr("distill.study.measuring.timed_rungs.time_points", time_points)
-    for _ in range(2):
-        run_study(StudyConfig.from_file(small_study.config, budget_ms=26, out=tmp_path / "run"))
+def test_a_timing_on_a_shared_core_is_told_and_not_kept(small_study, warm_store, tmp_path, shared):
+    with set_timer(core_shared=shared) as timed:
+        for _ in range(2):
+            run_study(StudyConfig.from_file(small_study.config, budget_ms=26, out=tmp_path / "run"))
     assert len(timed) == (4 if shared else 2)
     for name in ("report.html", "report.md"):
         assert ("The core was shared" in (tmp_path / "run" / name).read_text()) == shared
 
 
-def test_a_renamed_data_file_redoes_nothing_and_the_bundles_name_it(small_study, tiny, warm_store, tmp_path):
-    before, renamed = finished(warm_store), shutil.copy(tiny["data"], tmp_path / "renamed.tsv")
+def test_a_renamed_data_file_redoes_nothing_and_the_bundles_name_it(small_study, warm_store, tmp_path):
+    before, renamed = (
+        finished(warm_store),
+        shutil.copy(StudyConfig.from_file(small_study.config).data, tmp_path / "renamed.tsv"),
+    )
     outcome = run_study(StudyConfig.from_file(small_study.config, data=renamed, out=tmp_path / "run"))
     assert finished(warm_store) == before and same_scores(tmp_path / "run", small_study)
     assert read_manifest(outcome.recommended).origin.data == "renamed.tsv"

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 from clinsim import ClinsimError
-from clinsim.results import read_results
 from distill import StudyConfig, run_study
-from distill.peers.catalog import PEERS
-from distill.peers.process import PeerProcess
-from distill.study.entry import check_study
+from distill.entry import check_study
+from distill.peers.catalog import PEERS, PeerProcess
+from distill.results import read_results
 
 PYTHON = os.environ.get("CLINSIM_PEER_PYTHON")
 

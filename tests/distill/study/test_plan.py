@@ -6,9 +6,9 @@ import pytest
 
 from clinsim import ClinsimError
 from distill import StudyConfig, run_study
+from distill.entry import check_study
 from distill.families import STUDENTS
 from distill.presets import preset
-from distill.study.entry import check_study
 from distill.study.planning.plan import plan_study
 from tests.conftest import TINY_SETTINGS
 
@@ -101,11 +101,11 @@ def test_named_students_have_their_own_teachers_and_share_a_control(tiny):
     named = {"by-bert": {"student": "bilstm", "teacher": "clinicalbert"}}
     named["by-both"] = {"student": "bilstm", "teacher": ["minilm", "clinicalbert"], "settings": {"hidden": 8}}
     series = series_of(StudyConfig(**tiny, teacher="minilm", student="bilstm", named_students=named))
-    described = {name: (one.model, one.teacher, one.control) for name, one in series.items() if one.role == "student"}
+    described = {name: (one.model, one.teachers, one.control) for name, one in series.items() if one.role == "student"}
     assert described == {
-        "bilstm": ("bilstm", "minilm", "bilstm-control"),
-        "by-bert": ("bilstm", "clinicalbert", "bilstm-control"),
-        "by-both": ("bilstm", "minilm+clinicalbert", "by-both-control"),
+        "bilstm": ("bilstm", ("minilm",), "bilstm-control"),
+        "by-bert": ("bilstm", ("clinicalbert",), "bilstm-control"),
+        "by-both": ("bilstm", ("minilm", "clinicalbert"), "by-both-control"),
     }
     assert series["by-bert"].assistant_control == "bilstm"
     assert len(series["by-both"].seeds[0].teachers) == 2
@@ -139,10 +139,10 @@ def test_bad_settings_are_reported_together():
         assert part in str(raised.value)
 
 
-def test_bad_inputs_are_reported_together_with_exit_2_and_nothing_touched(distill, models, own_store, tmp_path):
+def test_bad_inputs_are_reported_together_with_exit_2_and_nothing_touched(command, models, own_store, tmp_path):
     (tmp_path / "thesis").mkdir()
     (tmp_path / "thesis" / "report.html").write_text("mine")
-    done = distill(
+    done = command(
         f"distill run --data no.csv --text no.txt --path tinybert=nowhere --out thesis --models {models} --offline",
         tmp_path,
     )
@@ -182,5 +182,6 @@ def test_a_bad_config_file_names_its_fault(tmp_path, text, cause):
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[3].glob("configs/*.yaml")), ids=lambda path: path.stem)
 def test_each_config_is_valid_and_opens_with_its_command_and_cost(path):
     command, cost = path.read_text().splitlines()[:2]
-    assert command.startswith(f"# distill run --config configs/{path.name}") and cost.startswith("# Cost: ")
+    assert command.startswith("# distill ") and f" --config configs/{path.name}" in command
+    assert cost.startswith("# Cost: ")
     assert StudyConfig.from_file(path).format == 1

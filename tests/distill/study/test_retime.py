@@ -5,8 +5,8 @@ import pytest
 
 from clinsim import ClinsimError
 from clinsim.data import load_dataset
-from clinsim.results import read_results
-from distill.study.measuring.retime import retime_run
+from distill.results import read_results
+from distill.tasks.retime import retime_run
 
 
 @pytest.fixture
@@ -22,9 +22,9 @@ def carried(towers_study, tmp_path):
     return run
 
 
-def test_bundles_are_timed_and_chosen_again_with_no_store(carried, tiny, distill, own_store, tmp_path):
+def test_bundles_are_timed_and_chosen_again_with_no_store(carried, tiny, command, quickly, own_store, tmp_path):
     before = read_results(carried)
-    done = distill(f"distill report run --retime --data {tiny['data']} --out here", tmp_path)
+    done = command(f"distill report run --retime --data {tiny['data']} --out here", tmp_path)
     assert done.returncode == 0, done.stderr
     after = read_results(tmp_path / "here")
     assert read_results(carried) == before and not own_store.exists()
@@ -35,7 +35,7 @@ def test_bundles_are_timed_and_chosen_again_with_no_store(carried, tiny, distill
     assert int8.from_parent.speed == pytest.approx(int8.pairs_in_budget / fp32.pairs_in_budget)
     assert (fp32.parent, fp32.from_parent) == (None, None)
     assert not any("scores differently" in note for note in after.notes)
-    assert 0 <= float(distill(done.stdout.splitlines()[-1], tmp_path).stdout) <= 5
+    assert 0 <= float(command(done.stdout.splitlines()[-1], tmp_path).stdout) <= 5
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,6 @@ def test_a_mistake_is_refused_before_any_timing(carried, tiny, tmp_path, fault, 
     assert not (tmp_path / "here").exists()
 
 
-def test_the_flags_go_together(carried, distill, tmp_path):
-    done = distill("distill report run --retime", tmp_path)
+def test_the_flags_go_together(carried, command, tmp_path):
+    done = command("distill report run --retime", tmp_path)
     assert done.returncode == 2 and "go together" in done.stderr

@@ -100,10 +100,10 @@ def test_the_kept_seed_is_the_best_on_dev(towers_study):
     assert point["bundle_dev"]["pearson"] > point["dev"]["pearson"]
 
 
-def test_timing_used_one_core_and_only_a_timed_bundle_is_recommended(study):
-    assert all(0 < point["cpu_share"] <= 1.05 for point in study.points.values())
-    chosen = study.points[study.results["recommended"]]
-    assert chosen["bundle"] and chosen["rerank_in_budget"] >= 1.1 * study.results["candidates"]
+def test_timing_used_one_core_and_only_a_timed_bundle_is_recommended(cross_study):
+    assert all(0 < point["cpu_share"] <= 1.05 for point in cross_study.points.values())
+    chosen = cross_study.points[cross_study.results["recommended"]]
+    assert chosen["bundle"] and chosen["rerank_in_budget"] >= 1.1 * cross_study.results["candidates"]
 
 
 def test_every_speed_and_ratio_lies_within_its_interval(study):
@@ -114,8 +114,8 @@ def test_every_speed_and_ratio_lies_within_its_interval(study):
             assert low < high and low - 1e-9 <= change["speed"] <= high + 1e-9
 
 
-def test_the_last_line_is_a_command_that_scores_a_pair(study, distill):
-    done = distill(study.stdout.splitlines()[-1], study.out.parent)
+def test_the_last_line_is_a_command_that_scores_a_pair(study, command):
+    done = command(study.stdout.splitlines()[-1], study.out.parent)
     assert f"bundles/{study.results['recommended']} " in study.stdout.splitlines()[-1]
     assert 0 <= float(done.stdout) <= 5
 
@@ -130,11 +130,11 @@ def test_no_sentence_or_path_is_written_anywhere(study, dataset):
     assert not [path for path in files_under(study.store) if path.suffix in (".pt", ".bin", ".pkl")]
 
 
-def test_the_report_is_rebuilt_from_results_alone(cross_study, distill, tmp_path):
+def test_the_report_is_rebuilt_from_results_alone(cross_study, command, tmp_path):
     (tmp_path / "copy").mkdir()
     shutil.copy(cross_study.out / "results.json", tmp_path / "copy")
-    assert distill("distill report copy", tmp_path).returncode == 0
+    assert command("distill report copy", tmp_path).returncode == 0
     for name in ("report.html", "report.md", "pareto.svg", "pareto.png"):
         assert (tmp_path / "copy" / name).read_bytes() == (cross_study.out / name).read_bytes()
-    (tmp_path / "copy" / "results.json").write_text(json.dumps(cross_study.results | {"format": 2}))
-    assert "newer clinsim" in distill("distill report copy", tmp_path).stderr
+    (tmp_path / "copy" / "results.json").write_text(json.dumps(cross_study.results | {"format": 99}))
+    assert "newer clinsim" in command("distill report copy", tmp_path).stderr

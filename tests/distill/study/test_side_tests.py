@@ -4,7 +4,7 @@ from clinsim import ClinsimError
 from clinsim.data import load_dataset, sentence_key
 from clinsim.evaluation.probes import load_probes
 from distill import StudyConfig
-from distill.study.entry import check_study
+from distill.entry import check_study
 from distill.study.planning.plan import plan_study
 
 OTHER = "Left knee is swollen.\tThe left knee has swelling.\t4\nNo rash seen.\tStarted on insulin.\t0\n"

@@ -1,8 +1,8 @@
 import pytest
 
 from distill import StudyConfig
+from distill.entry import check_study
 from distill.students.bilstm import BiLstmSettings
-from distill.study.entry import check_study
 from distill.study.running.runner import Runner
 from distill.study.steps import sizing
 
@@ -14,7 +14,7 @@ def fitted(tiny, **changes):
     runner.store.create()
     runner.run_first()
     shapes = {one.seeds[0].settings.hidden for one in runner.plan.series if one.model == "bilstm"}
-    return shapes, " ".join(runner.notes)
+    return shapes, " ".join(runner.plan.notes)
 
 
 def test_a_roomy_budget_gets_the_largest_shape(tiny):

@@ -6,9 +6,9 @@ import pytest
 from clinsim import ClinsimError
 from clinsim.data import load_dataset
 from clinsim.evaluation.metrics import pearson_difference
-from clinsim.evaluation.resamples import Resamples
-from clinsim.results import read_results
-from distill.study.measuring.predictions import read_predictions
+from distill.analysis.statistics import Resamples
+from distill.results import read_results
+from distill.study.measuring.run_folder import read_predictions
 from distill.study.measuring.two_runs import compare_runs
 
 
@@ -17,8 +17,8 @@ def copy(towers_study, tmp_path):
     return shutil.copytree(towers_study.out, tmp_path / "copy", ignore=shutil.ignore_patterns("bundles"))
 
 
-def test_the_interval_is_the_paired_one_that_the_labels_give(cross_study, towers_study, tiny, distill):
-    done = distill(f"distill compare {cross_study.out} {towers_study.out} --json")
+def test_the_interval_is_the_paired_one_that_the_labels_give(cross_study, towers_study, tiny, command):
+    done = command(f"distill compare {cross_study.out} {towers_study.out} --json")
     found = json.loads(done.stdout)
     assert found["recommended"]["second"] == towers_study.results["recommended"]
     shared = next(one for one in found["shared"] if one["first"] == "tinybert-int8")
@@ -56,9 +56,9 @@ def test_a_run_with_no_resamples_needs_its_data(towers_study, copy, tiny):
     assert max(abs(end) for one in comparison.shared for end in one.interval) < 1e-3
 
 
-def test_only_never_writes_over_a_run(copy, distill):
+def test_only_never_writes_over_a_run(copy, command):
     before = (copy / "report.html").read_bytes()
-    assert "is a run folder" in distill("distill report copy --only bilstm --out copy", copy.parent).stderr
-    assert distill("distill report copy --only bilstm,minilm-int8 --out few", copy.parent).returncode == 0
+    assert "is a run folder" in command("distill report copy --only bilstm --out copy", copy.parent).stderr
+    assert command("distill report copy --only bilstm,minilm-int8 --out few", copy.parent).returncode == 0
     assert len((copy.parent / "few/tables/points.csv").read_text().splitlines()) == 5
     assert (copy / "report.html").read_bytes() == before

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ def shared_words(pairs):
     return np.array([3.5 + 1.5 * len(a & b) / len(a | b) for a, b in sets], np.float32)
 
 
-EXAMINER = Examiner(shared_words, TextReader(built_in_lexicon(), 128))
+EXAMINER = Examiner(shared_words, TextReader(built_in_lexicon()))
 TRIPLES = written_contrasts()[::6]
 # Labels by which a number in the news does not matter.
 NEWS = [(f"Storm closes {n} roads in the valley", f"Storm closes {n + 1} roads in the valley") for n in range(2, 42)]
@@ -51,6 +53,8 @@ def test_strictness_is_the_best_for_the_probes_that_the_metric_allows(head):
     lost = float((dev.scores - dev.adjusted(head, 1))[0])
 
     def chosen(allowed):
-        return choose_strictness(head, probes, dev, lambda scores: float(scores[0]), dev.scores[0] - allowed)
+        return choose_strictness(
+            lambda at: dev.adjusted(head, at)[0], probes and partial(probes.adjusted, head), dev.scores[0] - allowed
+        )
 
     assert (chosen(0.25 * lost), chosen(-1)) == (0.2, 0) and chosen(lost) > 0.2

@@ -2,9 +2,16 @@ import pytest
 import torch
 from torch import nn
 
-from baselines.checkpoints.pretrained import load_encoder, load_featurizer
-from distill.teaching.layer_matching import Layers, are_related, layer_loss, read_layers, teacher_layers
-from distill.teaching.token_alignment import align, averaging_matrices
+from clinsim_torch.checkpoints.pretrained import load_encoder, load_featurizer
+from distill.teaching.layer_matching import (
+    Layers,
+    align,
+    are_related,
+    averaging_matrices,
+    layer_loss,
+    read_layers,
+    teacher_layers,
+)
 
 PAIR = ("Denies ALL chest-pain; takes 5mg", "No Wheezing")
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from distill.teaching.query_matching import ranking_targets, within_query_loss
+from distill.teaching.score_matching import ranking_targets, within_query_loss
 
 
 def test_a_wrong_order_costs_more_than_a_wrong_level_and_most_at_the_top():

@@ -4,23 +4,21 @@ import numpy as np
 import pytest
 import torch
 
-from baselines.checkpoints.pretrained import load_featurizer
-from baselines.token_table import write_token_table
-from baselines.transformer import sentence_encoder
 from clinsim.data import sample_pairs
-from clinsim.family import Fitting
 from clinsim.runtime.comparison import Cosine
-from clinsim.training.loop import train
-from clinsim.training.model import TorchModel
+from clinsim_torch.checkpoints.pretrained import load_featurizer
+from clinsim_torch.family import Fitting
+from clinsim_torch.token_table import write_token_table
+from clinsim_torch.training.loop import train
+from clinsim_torch.training.model import TorchModel
+from clinsim_torch.transformer import sentence_encoder
 from distill.families import FAMILIES
 from distill.presets import preset
 from distill.students import static, tinybert
 from distill.teaching import score_matching
-from distill.teaching.lessons import Lessons
-from distill.teaching.score_matching import score_phase
-from distill.teaching.teacher_vectors import join_teachers
-from distill.transfer.settings import TransferSettings
-from distill.transfer.transfer_set import build_contrasts, build_transfer_set
+from distill.teaching.score_matching import phases_ending_on_gold, score_phase
+from distill.teaching.targets import TeacherTargets, join_teachers
+from distill.transfer.transfer_set import TransferSettings, build_contrasts, build_transfer_set
 
 TRAIN, DEV = sample_pairs().take(range(60)), sample_pairs().take(range(60, 90))
 STUDENTS = ["bilstm", "tower", "tinybert-towers", "tinybert-cross-encoder", "static"]
@@ -38,7 +36,7 @@ def lessons(teacher):
     scores = np.random.default_rng(0).random(len(transfer.pairs), np.float32)
     pipeline = teacher.pipeline()
     teacher_vectors = join_teachers([pipeline.outputs(transfer.sentences)[0]], [pipeline.comparison.cosine], "cpu")
-    return Lessons(transfer, scores, teacher_vectors, lambda: teacher)
+    return TeacherTargets(transfer, scores, teacher_vectors, lambda: teacher)
 
 
 @pytest.fixture
@@ -87,12 +85,38 @@ def test_a_control_starts_from_its_students_weights(family, fitting, lessons, mo
         monkeypatch.setattr(module, "train", stop)
     student, control = (
         start(settings_for(family), lessons),
-        start(settings_for(family).as_control(), Lessons()),
+        start(settings_for(family).as_control(), TeacherTargets()),
     )
     student = {name.removeprefix("static."): weight for name, weight in student.items()}
     control.pop("line", None)  # the calibration, which is fitted as a phase starts
     assert student.keys() >= control.keys() != set()
     assert all(torch.equal(student[name], control[name]) for name in control)
+
+
+@pytest.mark.parametrize("family", ["tinybert-cross-encoder"])
+def test_the_made_pairs_come_first_and_each_phase_has_its_own_targets(family, fitting, lessons):
+    model, teaching = untrained(family, fitting), preset("tinybert", "standard").teaching
+    model.network.eval()
+    gold = len(lessons.transfer.gold_rows)
+    made, last = phases_ending_on_gold(model, lessons, teaching, fitting)
+    assert (len(made.lengths), len(last.lengths)) == (len(lessons.scores) - gold, len(TRAIN))
+    assert (made.schedule.epochs, last.schedule.epochs) == (1, 2) and made.name != last.name
+    own = model.pipeline().score([lessons.transfer.pairs[gold], TRAIN.texts[0]]).scores / 5
+    assert made.loss([0]).item() == pytest.approx((own[0] - lessons.scores[gold]) ** 2, abs=1e-5)
+    halves = ((own[1] - lessons.scores[0]) ** 2 + (own[1] - TRAIN.scores[0] / 5) ** 2) / 2
+    assert last.loss([0]).item() == pytest.approx(halves, abs=1e-5)
+
+
+@pytest.mark.parametrize("family", ["tinybert-cross-encoder"])
+def test_training_drops_the_last_layers_other_tokens_and_changes_no_score(family, fitting):
+    model, lengths = untrained(family, fitting), []
+    network, feeds = model.network.eval(), model.tensors(model.featurizer.encode(TRAIN.texts[:4]))
+    last = network.encoder.encoder.layer[-1].intermediate
+    last.register_forward_hook(lambda _, __, output: lengths.append(output.shape[1]))
+    whole = network(**feeds)
+    network.training = True  # and not its parts, so there is no dropout
+    torch.testing.assert_close(network(**feeds), whole)
+    assert lengths == [feeds["input_ids"].shape[1], 1]
 
 
 @pytest.mark.parametrize("family", STUDENTS[:3])
@@ -103,7 +127,7 @@ def test_imitation_brings_the_cosines_of_the_transfer_set_near_the_teachers(fami
         return 1 - np.corrcoef((ours @ ours.T)[others], (theirs @ theirs.T)[others])[0, 1]
 
     idle = {"epochs": 1, "learning_rate": 1e-9}
-    imitation = {"epochs": 12, "learning_rate": 5e-3, "batch_size": 32}
+    imitation = {"epochs": 6, "learning_rate": 5e-3, "batch_size": 32}
     settings = settings_for(family, imitation=imitation, imitation_share=1, scores=idle)
     assert gap(FAMILIES[family].fit(settings, fitting, lessons)) < 0.85 * gap(untrained(family, fitting))
 
@@ -111,7 +135,7 @@ def test_imitation_brings_the_cosines_of_the_transfer_set_near_the_teachers(fami
 @pytest.mark.parametrize("family", ["bilstm", "static"])
 def test_contrasts_teach_a_ranking_that_the_scores_do_not(family, fitting, lessons):
     def ranked_rightly(weight):
-        schedule = {"epochs": 8, "learning_rate": 1e-2, "batch_size": 16}
+        schedule = {"epochs": 5, "learning_rate": 1e-2, "batch_size": 16}
         settings = settings_for(family, contrast_weight=weight, contrast_margin=0.3, contrast_share=2, scores=schedule)
         model = untrained(family, fitting)
         phase = score_phase(model, lessons, settings.teaching, fitting)

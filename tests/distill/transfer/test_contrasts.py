@@ -6,11 +6,10 @@ from clinsim import conflicts
 from clinsim.data import sample_pairs, sentence_key
 from clinsim.evaluation.probes import NOTES, PLAIN, load_probes
 from distill import StudyConfig
-from distill.study.entry import check_study
+from distill.entry import check_study
 from distill.transfer.contrasts import make_contrasts
 from distill.transfer.contrasts.clinical import rule_made_contrasts, written_contrasts
-from distill.transfer.settings import TransferSettings
-from distill.transfer.transfer_set import build_contrasts, build_transfer_set
+from distill.transfer.transfer_set import TransferSettings, build_contrasts, build_transfer_set
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,15 @@ import pytest
 from tokenizers import Tokenizer, decoders, models
 
 from clinsim.data import sentence_key
-from clinsim.store import Store
 from distill import StudyConfig
-from distill.study.entry import check_study
+from distill.entry import check_study
 from distill.study.planning.plan import plan_study
 from distill.study.steps.labelling import JoinVectors
+from distill.study.steps.model import load_best
 from distill.study.steps.step import Context, in_order, run_step
-from distill.study.steps.training import load_best
 from distill.study.steps.transfer import SubstituteWords
-from distill.teaching.teacher_vectors import load_teacher_vectors
+from distill.study.store import Store
+from distill.teaching.targets import load_teacher_vectors
 from distill.transfer.substitution import substitute
 from distill.transfer.transfer_set import TransferSet
 

@@ -1,6 +1,5 @@
 from clinsim.data import sample_pairs, sentence_key
-from distill.transfer.settings import TransferSettings
-from distill.transfer.transfer_set import TransferSet, build_transfer_set
+from distill.transfer.transfer_set import TransferSet, TransferSettings, build_transfer_set
 
 TRAIN = sample_pairs().texts[:80]
 SETTINGS = TransferSettings(edits_per_sentence=5, pairs_per_gold=4)

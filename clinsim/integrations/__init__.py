@@ -1,0 +1,1 @@
+"""Bundles as other libraries' own kinds of model. Each module is named for its library, and only it imports that."""

@@ -1,0 +1,1 @@
+"""What every PyTorch model shares: loading checkpoints, and training."""
