@@ -131,7 +131,8 @@ class StudyConfig(BaseModel):
     encoding: NameOrPath | None = None
     group_by: NameOrPath | None = None
     skip_bad_rows: bool = False
-    model_seeds: dict[str, PositiveInt] = {}  # by model name, in place of `seeds`
+    model_seeds: dict[str, NonNegativeInt] = {}  # by model name, in place of `seeds`. 0 leaves a control out.
+    model_prune: dict[str, Factors] = {}  # by model name, in place of `prune`
     settings: dict[str, dict[str, Any]] = {}  # by section, on top of the effort's preset
     named_students: dict[str, NamedStudent] = {}
 
@@ -238,6 +239,8 @@ def raise_together(faults: list[str]) -> None:
 
 
 def _faults(config: StudyConfig) -> Iterator[str]:
+    models = (*teachers_of(config), *students_of(config), *baselines_of(config), *BASELINES)
+    controls = [f"{name}-{kind}" for name in students_of(config) for kind in ("control", "assistant-control")]
     for what, given, choices in (
         ("--student", config.student or (), (*STUDENTS, "all", "none")),
         ("--baseline", config.baseline, (*BASELINES, "all")),
@@ -245,15 +248,15 @@ def _faults(config: StudyConfig) -> Iterator[str]:
         ("named_students student", [one.student for one in config.named_students.values()], STUDENTS),
         ("--path name", config.path, (*CHECKPOINTS, *VECTORS, "lexicon")),
         ("settings section", config.settings, SECTIONS),
-        (
-            "model_seeds name",
-            config.model_seeds,
-            (*teachers_of(config), *students_of(config), *baselines_of(config), *BASELINES, *peers_of(config)),
-        ),
+        ("model_seeds name", config.model_seeds, (*models, *peers_of(config), *controls)),
+        ("model_prune name", config.model_prune, models),
     ):
         for name in given:
             if name not in choices:
                 yield f"Unknown {what} {name!r}. Choose from: {', '.join(dict.fromkeys(choices))}."
+    for name, count in config.model_seeds.items():
+        if not count and name not in controls:
+            yield f"model_seeds gives {name} no seed, which only a control may have. Give it 1, or leave the model out."
     for section in sorted(config.settings.keys() & set(SECTIONS)):
         yield from _section_faults(config, section, {}, f"settings.{section}")
     for name, student in config.named_students.items():

@@ -5,6 +5,7 @@ import shutil
 import pytest
 import yaml
 
+from clinsim import ClinsimError
 from distill import StudyConfig, run_study
 from distill.entry import check_study
 from distill.report.speedup import stages
@@ -31,6 +32,14 @@ def test_teachers_berts_and_transformer_students_are_pruned_and_nothing_else(tin
     assert pruned(plan) == [f"{name}-pruned{n}" for name in ("clinicalbert", "biobert", "tinybert") for n in (2, 3)]
     assert sum(isinstance(step, RankParts) for step in plan.steps) == 3
     assert {step.key for step in plain.steps} < {step.key for step in plan.steps}
+
+
+def test_a_model_can_have_sizes_of_its_own(tiny):
+    values = tiny | {"teacher": "clinicalbert", "trained_teacher": RERANKER, "student": "tinybert", "prune": 2}
+    plan = planned(values | {"model_prune": {RERANKER: [3, 4], "clinicalbert": "none"}})
+    assert pruned(plan) == ["ms-marco-minilm-l6-v2-pruned3", "ms-marco-minilm-l6-v2-pruned4", "tinybert-pruned2"]
+    with pytest.raises(ClinsimError, match="Unknown model_prune name 'tinibert'"):
+        StudyConfig(**values, model_prune={"tinibert": 2})
 
 
 @pytest.mark.parametrize(("prune", "sizes"), [(None, ["ms-marco-minilm-l6-v2-pruned3"]), ("none", [])])

@@ -92,11 +92,14 @@ class StudentPlanner:
         series = grow(self.plan, root)
         if not (self.config.controls and self.plan.task.has_labels):
             return
-        series.control = series.twins = self._control(own, f"{name}-control", "control", towers=())
-        if assisted:
+        counts = self.config.model_seeds
+        if counts.get(f"{name}-control", own.seeds):
+            series.control = series.twins = self._control(own, f"{name}-control", "control", towers=())
+        if assisted and counts.get(f"{name}-assistant-control", own.seeds):
             kind = f"control taught by {self.inputs.starts['minilm'].label} alone"
             towers = (self._untaught_assistant(),)
-            series.assistant_control = self._control(own, f"{name}-assistant-control", kind, towers, series.twins)
+            twins = series.twins or name
+            series.assistant_control = self._control(own, f"{name}-assistant-control", kind, towers, twins)
 
     def _student_start(self, name: str, student: NamedStudent) -> _StudentStart:
         family, key = form_of(student, self.inputs.starts)
@@ -201,6 +204,7 @@ class StudentPlanner:
 
     def _control(self, own: _StudentStart, name: str, kind: str, towers: Labels, twins: str | None = None) -> str:
         """The name of the series that shows it, which is planned unless the study has it already."""
+        own = replace(own, seeds=self.config.model_seeds.get(name, own.seeds))
         seeds = self._teach(own, name, towers, towers)
         if (shown := self._shown_as(name, seeds)) == name:
             start = replace(own.start, label=f"{own.start.label}, {kind}")
@@ -285,7 +289,9 @@ class _Planner:
                 seeds = training_steps(plan, model, family, settings_of(config, family), count, start.checkpoint)
                 role = "teacher" if name in teachers_of(config) else "baseline"
                 variant = AS_PUBLISHED if name in PAPER_BERTS else FAIR_VARIANT
-                series = grow(plan, plan.root(model, seeds, start, role, variant))
+                root = plan.root(model, seeds, start, role, variant)
+                root.series.given_as = name
+                series = grow(plan, root)
             self.pretrained |= dict.fromkeys((name, *twins), series)
 
     def _trained_teacher(self, name: str) -> Series:
@@ -296,6 +302,7 @@ class _Planner:
         )
         untrained_here = root.series.origin.model_copy(update={"data": None, "model_labelled": False})
         root.series.origin = bundle.origin if bundle else untrained_here
+        root.series.given_as = name
         return grow(self.plan, root)
 
     def _adopted(self, name: str) -> Adopt:

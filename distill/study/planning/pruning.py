@@ -59,8 +59,8 @@ def _factors(plan: Plan, series: Series) -> tuple[float, ...]:
     # Where candidates are long, `compress` prunes both forms: only the whole can keep the original's own order.
     if selection and series is not selection and not (series is whole and config.compress):
         return ()
-    if config.prune is not None:
-        return config.prune if whole.role in ("teacher", "baseline", "student") else ()
+    if (asked := config.model_prune.get(whole.given_as or whole.name, config.prune)) is not None:
+        return asked if whole.role in ("teacher", "baseline", "student") else ()
     if config.compress:
         return _LONG_TEXT_FACTORS[series.role] if selection else _COMPRESS_FACTORS
     # With no labels, the model to compress is the first teacher, and its pruned sizes are the students' rivals.

@@ -41,6 +41,7 @@ class Series:
     assistant_control: str | None = None
     plain: str | None = None  # the one that it branches from
     twins: str | None = None  # shared by a student and its controls, which are one network
+    given_as: str | None = None  # its name in the config, where that is a hub id or a folder
     max_tokens: int | None = None  # that it reads of a candidate
     variants: dict[Variant, "Node"] = field(default_factory=dict)
 

@@ -91,6 +91,15 @@ def test_a_control_gets_the_contrasts_and_no_teacher_and_can_be_left_out(tiny):
     assert list(series_of(StudyConfig(**tiny, controls=False))) == ["clinicalbert", "bilstm", "tinybert"]
 
 
+def test_a_control_can_have_fewer_seeds_than_its_student_or_none(tiny):
+    series = series_of(StudyConfig(**tiny, seeds=3, model_seeds={"bilstm-control": 1, "bilstm-assistant-control": 0}))
+    counts = {"clinicalbert": 1, "bilstm": 3, "bilstm-control": 1, "tinybert": 3, "tinybert-control": 3}
+    assert {name: len(one.seeds) for name, one in series.items()} == counts
+    assert (series["bilstm"].control, series["bilstm"].assistant_control) == ("bilstm-control", None)
+    with pytest.raises(ClinsimError, match="only a control may have"):
+        StudyConfig(**tiny, model_seeds={"bilstm": 0})
+
+
 @pytest.mark.parametrize("effort", ["quick", "standard", "full"])
 @pytest.mark.parametrize("student", STUDENTS)
 def test_every_control_trains_until_dev_stops_improving(student, effort):
