@@ -11,9 +11,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from distill.points import CombinedPoint, Point, PrunedPoint, by_series
+from distill.points import CombinedPoint, Point, by_series
 from distill.report import formatting as fmt
 from distill.report.search import reach
+from distill.report.sizes import reductions
 from distill.results import Results, read_results
 
 ROOT = Path(__file__).parents[1]
@@ -69,9 +70,7 @@ def rankers(*studies: Results) -> Rows:
 
 
 def _done_to(point: Point) -> str:
-    steps = [f"reading the best {point.max_tokens_per_doc} tokens"] if point.max_tokens_per_doc else []
-    steps += [f"pruned to 1/{point.shape.factor:g}"] if isinstance(point, PrunedPoint) else []
-    return ", ".join(["int8", *steps])
+    return ", ".join(["int8", *reductions(point)])
 
 
 def _ranker(results: Results, point: Point) -> str:

@@ -8,24 +8,15 @@ from pathlib import Path
 from clinsim.display import one_line
 from clinsim.evaluation.probes import NOTES, PLAIN
 from distill.analysis.verdict import LABELLED_LOSS
-from distill.points import APPROXIMATE, BranchPoint, ClinicalPoint, Estimate, Fidelity, Point, PrunedPoint
+from distill.points import APPROXIMATE, ClinicalPoint, Estimate, Point
 from distill.report import formatting as fmt
 from distill.report import probe_tables, speedup
-from distill.report.chart import LOOKS, MUTED, Chart, Line, Look, Mark, Rule, notice_of, source_line
+from distill.report.chart import Chart
 from distill.report.compression_tables import pruned_shapes
 from distill.report.presenter import CLINICAL_TERMS, Advice, Caution, Fact, Presenter, TerminalTable, sign_of
-from distill.report.table import Column, Table, tabulate
+from distill.report.sizes import SPEARMAN, TITLES, Sizes, as_change, fidelity_of, with_interval
+from distill.report.table import Table
 from distill.results import Results
-
-_SPEARMAN = "Spearman within a query"
-_TITLES = {"query_spearman": _SPEARMAN, "ndcg10": "nDCG@10", "pearson": "Pearson"}
-_ORIGINAL, _INT8 = Look("your model", MUTED, "s"), replace(LOOKS["student"], name="quantized")
-_QUERIES = {
-    "search": "Each query's candidates are its top {hits} hits from {first_stage}.",
-    "text": "A query is a held-out line of your text, and its {hits} candidates are others that share words with it.",
-    "labelled": "A query is a sentence of its split, and its {hits} candidates are others that share words with it.",
-    "built-in": "A query is a built-in sentence, and its {hits} candidates are others that share words with it.",
-}
 
 
 class CompressPresenter(Presenter):
@@ -35,7 +26,7 @@ class CompressPresenter(Presenter):
         "Quantizing stores the weights as 8-bit integers (int8). Every bundle here is quantized.",
         "Pruning drops attention heads and feed-forward units, and refits the rest to follow the original. A size of "
         "1/3 has a third of the multiply-adds in its layers.",
-        f"{_SPEARMAN} says how alike two models order one query's candidates: 1 is the same order, and 0 is chance.",
+        f"{SPEARMAN} says how alike two models order one query's candidates: 1 is the same order, and 0 is chance.",
         "Dev data chooses among bundles. Test data chooses nothing, and gives the figures to quote.",
     )
 
@@ -43,61 +34,38 @@ class CompressPresenter(Presenter):
         super().__init__(results)
         assert results.compression is not None
         self.run = run = results.compression
+        self.sizes = Sizes(results)
         if any(point.probes for point in results.points):
             self.terms = (*self.terms, *CLINICAL_TERMS)
-        self.original, self.criterion_title = results.points[0], _TITLES[results.criterion]
+        self.original, self.criterion_title = results.points[0], TITLES[results.criterion]
         self.sized = results.find(results.verdict.added_to if results.verdict else None) or self.chosen
         self.dev_size = f"{run.queries['dev']:,} queries"
         self.data_size = f"{run.queries['dev']:,} dev and {run.queries['test']:,} test queries"
         if run.source == "labelled":
             self.dev_size = fmt.counted(results.data.rows["dev"], "pair")
             self.data_size = ", ".join(f"{rows:,} {split}" for split, rows in results.data.rows.items()) + " pairs"
-        # Two towers read a query once for all its candidates, which the timing of pairs does not show.
-        count = fmt.count(results.candidates)
-        self.timed = f"{count} pairs" if run.two_towers else f"a query with {count} candidates"
-        self.shown = "test" if "test" in run.figures else "dev"  # the split whose labels are quoted
-        self.labelled = f"{self.shown} {_TITLES[run.figures[self.shown]]}" if run.figures else None
-
-    def _ms(self, point: Point) -> float:
-        return self.results.budget_ms * self.results.candidates / point.pairs_in_budget
-
-    def _speed(self, point: Point) -> float:
-        return point.pairs_in_budget / self.original.pairs_in_budget
-
-    def _over_int8(self, point: Point) -> float | None:
-        if not (isinstance(point, BranchPoint) and point.role in APPROXIMATE and point.from_plain):
-            return None
-        # A pruned size may branch from one that selects passages.
-        return point.from_plain.speed * (self._over_int8(self.results.point(point.from_plain.against)) or 1)
-
-    def _name(self, point: Point) -> str:
-        if isinstance(point, ClinicalPoint):
-            return "+ verifier" if point.role == "verified" else "+ rules"
-        steps = [f"best {point.max_tokens_per_doc} tokens"] if point.max_tokens_per_doc else []
-        steps += [f"pruned to 1/{point.shape.factor:g}"] if isinstance(point, PrunedPoint) else []
-        return ", ".join(steps) or ("original" if point is self.original else point.variant)
 
     def advice(self) -> Advice:
         results, chosen = self.results, self.chosen
         if chosen and self.sized and chosen is not self.sized:
             return Advice(f"Deploy {one_line(chosen.id)}", self._with_rules(chosen, self.sized), chosen, fits=True)
         if chosen:
-            kept = _of(chosen).spearman
+            kept, speed, ms = fidelity_of(chosen).spearman, self.sizes.speed(chosen), self.sizes.ms(chosen)
             grounds = (
-                f"it is {fmt.amount(self._speed(chosen))} times as fast as {one_line(self.original.label)}, and takes "
-                f"{fmt.amount(self._ms(chosen))} ms for {self.timed} on one core. Its Spearman with the original "
-                f"within a test query is {_estimate(kept)}."
+                f"it is {fmt.amount(speed)} times as fast as {one_line(self.original.label)}, and takes "
+                f"{fmt.amount(ms)} ms for {self.sizes.timed} on one core. Its Spearman with the original "
+                f"within a test query is {with_interval(kept)}."
             )
             return Advice(f"Deploy {one_line(chosen.id)}", grounds, chosen, fits=True)
-        nearest = max((one for one in results.points if one.bundle), key=self._speed, default=None)
+        nearest = max((one for one in results.points if one.bundle), key=self.sizes.speed, default=None)
         if nearest is None:
             return Advice("No bundle was made", "the failures and notes say why.", None, fits=False)
         keeping = f" and keeps a Spearman of {self.run.keep:g}" if self.run.keep else ""
         grounds = (
             f"no bundle reranks {fmt.counted(results.candidates, 'candidate')} in {self.budget}{results.method.spare}"
             f"{keeping}. The fastest, {one_line(nearest.id)}, reranks {fmt.count(nearest.rerank_in_budget)}, with a "
-            f"test Spearman of {fmt.score(_of(nearest).spearman.value)}. Lower --candidates, raise --budget-ms, or try "
-            "smaller sizes with --prune."
+            f"test Spearman of {fmt.score(fidelity_of(nearest).spearman.value)}. Lower --candidates, raise "
+            "--budget-ms, or try smaller sizes with --prune."
         )
         return Advice("Nothing fits", grounds, nearest, fits=False)
 
@@ -109,10 +77,11 @@ class CompressPresenter(Presenter):
         if before and after:
             probes = "model-written clinical probes" if name in (PLAIN, NOTES) else f"the probes of {one_line(name)}"
             text += f", and ranks {fmt.percent(after.right)} of {probes} rightly against {fmt.percent(before.right)}"
-        text += f". It takes {fmt.amount(self._ms(chosen))} ms for {self.timed} on one core"
+        text += f". It takes {fmt.amount(self.sizes.ms(chosen))} ms for {self.sizes.timed} on one core"
         if chosen.role == "verified":
             return f"{text}, and longer where more of them share a topic. With a deadline it verifies only the best."
-        return f"{text}, and is {fmt.amount(self._speed(chosen))} times as fast as {one_line(self.original.label)}."
+        speed = fmt.amount(self.sizes.speed(chosen))
+        return f"{text}, and is {speed} times as fast as {one_line(self.original.label)}."
 
     def doubts(self) -> Iterator[str]:
         run, chosen = self.run, self.sized
@@ -126,10 +95,10 @@ class CompressPresenter(Presenter):
             return
         if chosen.role == "pruned" and run.two_towers:
             yield "Its vectors are not the original's. Encode your documents again with it, and never mix the two."
-        if (change := _of(chosen, self.shown).change) and change.interval[1] < 0:
-            yield f"Its {self.labelled} is clearly below the original's: {_change(change)}."
-        elif run.keep and _of(chosen).spearman.value < run.keep:
-            yield f"On test its Spearman is {fmt.score(_of(chosen).spearman.value)}, under --keep {run.keep:g}."
+        if (change := fidelity_of(chosen, self.sizes.shown).change) and change.interval[1] < 0:
+            yield f"Its {self.sizes.labelled} is clearly below the original's: {as_change(change)}."
+        elif run.keep and fidelity_of(chosen).spearman.value < run.keep:
+            yield f"On test its Spearman is {fmt.score(fidelity_of(chosen).spearman.value)}, under --keep {run.keep:g}."
         if not run.budgeted:
             yield from self._about_the_rule(chosen)
         if chosen.role == "pruned":
@@ -143,26 +112,26 @@ class CompressPresenter(Presenter):
             )
         if isinstance(added, ClinicalPoint) and not added.strictness:
             yield "Its strictness is 0, so its scores ignore conflicts: set settings.clinical, or load it with another."
-        if (change := _of(added, self.shown).change) and change.interval[1] < 0:
-            yield f"With the rules, its {self.labelled} is clearly below the original's: {_change(change)}."
+        if (change := fidelity_of(added, self.sizes.shown).change) and change.interval[1] < 0:
+            yield f"With the rules, its {self.sizes.labelled} is clearly below the original's: {as_change(change)}."
 
     @property
     def _rule(self) -> str:
         keep, figure = self.run.keep, self.run.figures.get("dev")
         rules = [f"keeps a Spearman of {keep:g} with the original"] if keep else []
-        rules += [f"loses at most {LABELLED_LOSS:.0%} of the original's {_TITLES[figure]}"] if figure else []
+        rules += [f"loses at most {LABELLED_LOSS:.0%} of the original's {TITLES[figure]}"] if figure else []
         return f"{' and '.join(rules)} on dev"
 
     def _faster_sizes(self, chosen: Point) -> list[Point]:
         sizes = (one for one in self.results.points if one.role in APPROXIMATE)
-        return [one for one in sizes if self._speed(one) > self._speed(chosen)]
+        return [one for one in sizes if self.sizes.speed(one) > self.sizes.speed(chosen)]
 
     def _about_the_rule(self, chosen: Point) -> Iterator[str]:
-        figure, change = self.run.figures.get("dev"), _of(chosen, "dev").change
+        figure, change = self.run.figures.get("dev"), fidelity_of(chosen, "dev").change
         if chosen.role in APPROXIMATE:
             if figure and change and change.interval[0] < -LABELLED_LOSS * (getattr(self.original.dev, figure) or 0):
                 yield (
-                    f"Dev, at {self.dev_size}, cannot rule out a larger loss: the change is {_change(change)}. To "
+                    f"Dev, at {self.dev_size}, cannot rule out a larger loss: the change is {as_change(change)}. To "
                     "hold the bundle to the original's own order as well, add --keep 0.95."
                 )
         elif self._faster_sizes(chosen):
@@ -177,10 +146,10 @@ class CompressPresenter(Presenter):
         lines = super().grounds() if self.run.budgeted else self._addition()
         if not self.run.budgeted and chosen.role in APPROXIMATE:
             lines.append(f"It is the fastest bundle that {self._rule}, where it has {self._on_dev(chosen)}.")
-        if nearest := min(self._faster_sizes(chosen), key=self._speed, default=None):
+        if nearest := min(self._faster_sizes(chosen), key=self.sizes.speed, default=None):
             lines.append(
-                f"The next size, {one_line(nearest.id)}, is {fmt.amount(self._speed(nearest))} times as fast as the "
-                f"original, with {self._on_dev(nearest)}. It is in bundles/ too."
+                f"The next size, {one_line(nearest.id)}, is {fmt.amount(self.sizes.speed(nearest))} times as fast "
+                f"as the original, with {self._on_dev(nearest)}. It is in bundles/ too."
             )
         if chosen.max_tokens_per_doc:
             lines.append(f"It reads a candidate's best sentences, up to {chosen.max_tokens_per_doc} tokens.")
@@ -190,7 +159,7 @@ class CompressPresenter(Presenter):
         return lines
 
     def _on_dev(self, point: Point) -> str:
-        own, theirs = _of(point, "dev"), _of(self.original, "dev")
+        own, theirs = fidelity_of(point, "dev"), fidelity_of(self.original, "dev")
         text = f"a dev Spearman of {fmt.score(own.spearman.value)}"
         if own.quality and theirs.quality:
             figures = f"{fmt.score(own.quality.value)} against {fmt.score(theirs.quality.value)}"
@@ -198,12 +167,12 @@ class CompressPresenter(Presenter):
         return text
 
     def facts(self, before: Point, after: Point) -> Iterator[Fact]:
-        run, times, ours, theirs = self.run, self._speed(after), _of(after), _of(before)
+        run, times, ours, theirs = self.run, self.sizes.speed(after), fidelity_of(after), fidelity_of(before)
         within = f" ({fmt.amount_range(after.speedup.interval)})" if after.speedup else ""
         yield Fact(
-            name=f"Time for {self.timed}, on one core",
-            before=f"{fmt.amount(self._ms(before))} ms",
-            after=f"{fmt.amount(self._ms(after))} ms",
+            name=f"Time for {self.sizes.timed}, on one core",
+            before=f"{fmt.amount(self.sizes.ms(before))} ms",
+            after=f"{fmt.amount(self.sizes.ms(after))} ms",
             change=f"{fmt.amount(times)}× as fast{within}",
             sign=sign_of(round(times - 1, 1)),
             phrase=f"{fmt.amount(times)}× the speed",
@@ -211,74 +180,34 @@ class CompressPresenter(Presenter):
         lengths = f"{run.query_tokens:.0f} + {run.candidate_tokens:.0f}"
         yield Fact("Mean tokens in a query + a candidate", lengths, lengths)
         rows: list[tuple[str, Estimate | None, Estimate | None, Callable[[float], str]]] = [
-            (f"{_SPEARMAN}, over {run.hits} candidates", theirs.spearman, ours.spearman, fmt.score),
+            (f"{SPEARMAN}, over {run.hits} candidates", theirs.spearman, ours.spearman, fmt.score),
             ("Same top hit", theirs.top_hit, ours.top_hit, fmt.percent),
             ("Same top ten", theirs.top_ten, ours.top_ten, fmt.percent),
         ]
         for name, old, new, show in rows:
             if old and new:
-                lost = name.startswith(_SPEARMAN) and show(new.value) != show(old.value)
+                lost = name.startswith(SPEARMAN) and show(new.value) != show(old.value)
                 phrase = f"some of its order (Spearman {show(new.value)}, the same top hit in "
                 phrase += f"{fmt.percent(ours.top_hit.value)} of queries)"
-                yield Fact(name, show(old.value), _estimate(new, show), "", -1 if lost else 0, phrase)
-        ours, theirs = _of(after, self.shown), _of(before, self.shown)
-        if self.labelled and ours.quality and ours.change and theirs.quality:
-            name, (low, high) = self.labelled[0].upper() + self.labelled[1:], ours.change.interval
-            if self.shown in run.unranked:
-                name += f" ({run.first_stage} alone: {fmt.score(run.unranked[self.shown])})"
+                yield Fact(name, show(old.value), with_interval(new, show), "", -1 if lost else 0, phrase)
+        ours, theirs = fidelity_of(after, self.sizes.shown), fidelity_of(before, self.sizes.shown)
+        if self.sizes.labelled and ours.quality and ours.change and theirs.quality:
+            name, (low, high) = self.sizes.labelled[0].upper() + self.sizes.labelled[1:], ours.change.interval
+            if self.sizes.shown in run.unranked:
+                name += f" ({run.first_stage} alone: {fmt.score(run.unranked[self.sizes.shown])})"
             sign = 0 if low <= 0 <= high else sign_of(ours.change.value)
-            phrase = f"{abs(ours.change.value):.3f} of {self.labelled}"
-            yield Fact(name, _estimate(theirs.quality), _estimate(ours.quality), _change(ours.change), sign, phrase)
+            phrase = f"{abs(ours.change.value):.3f} of {self.sizes.labelled}"
+            was, now = with_interval(theirs.quality), with_interval(ours.quality)
+            yield Fact(name, was, now, as_change(ours.change), sign, phrase)
 
     def next_check(self, bundle: Path, program: str) -> Caution:
         return Caution("To time it on the machine that will serve:", shlex.join([program, "bench", str(bundle)]))
 
     def charts(self, only: Collection[str] | None = None) -> list[Chart]:
-        results, run = self.results, self.run
-        points = [point for point in results.points if only is None or point.id in only]
-        # The budget as a speed: a bundle to its right scores the candidates in time.
-        budget = Rule(self._ms(self.original) / results.budget_ms, f"budget, {self.budget}") if run.budgeted else None
+        return self.sizes.charts(only)
 
-        def chart(name: str, title: str, read: Callable[[Point], Estimate | None], level: Rule | None) -> Chart:
-            marks = [self._mark(point, figure) for point in points if (figure := read(point))]
-            return Chart(
-                name=name,
-                title=f"{'Agreement' if name == 'pareto' else 'Quality'} against speed",
-                caption="From the original to the smallest size. Up and to the right is better. Bars are 95% "
-                f"intervals. A pair has {run.query_tokens + run.candidate_tokens:.0f} tokens on average.",
-                x_title="Times as fast as the original (log scale)",
-                y_title=title[0].upper() + title[1:],
-                source=source_line(results),
-                marks=marks,
-                lines=_branches(marks),
-                upright=budget,
-                level=level,
-                recommended=results.recommended,
-                notice=notice_of(results),
-            )
-
-        keep = Rule(run.keep, f"--keep {run.keep:g}, on dev") if run.keep else None
-        charts = [chart("pareto", f"test {_SPEARMAN}", lambda point: _of(point).spearman, keep)]
-        if self.labelled:
-            alone = run.unranked.get(self.shown)
-            level = None if alone is None else Rule(alone, f"{run.first_stage} alone")
-            charts.append(chart("quality", self.labelled, lambda point: _of(point, self.shown).quality, level))
-        return charts
-
-    def _mark(self, point: Point, figure: Estimate) -> Mark:
-        tip = (
-            f"{one_line(point.id)}\n{_estimate(figure)}\n{fmt.amount(self._ms(point))} ms for {self.timed}\n"
-            f"Size: {fmt.amount(point.size_mb)} MB"
-        )
-        return Mark(
-            point,
-            at=(self._speed(point), figure.value),
-            tip=tip,
-            label=self._name(point).replace("pruned to ", ""),
-            x_interval=point.speedup.interval if point.speedup else None,
-            y_interval=figure.interval,
-            own_look=None if isinstance(point, BranchPoint) else _ORIGINAL if point is self.original else _INT8,
-        )
+    def terminal_table(self) -> TerminalTable:
+        return self.sizes.terminal_table()
 
     def speedup_stages(self) -> list[speedup.Stage]:
         # The float bundle between the original and its int8 is not timed.
@@ -287,71 +216,12 @@ class CompressPresenter(Presenter):
 
     def tables(self) -> list[Table]:
         probes = [probe_tables.probe_sets(self.results), probe_tables.probes(self.results)]
-        return [self._costs(), *probes, self._figures("test"), self._figures("dev"), pruned_shapes(self.results)]
-
-    def _rows(self) -> list[tuple[Point, str, Point]]:
-        return [(point, self._name(point), point) for point in self.results.points]
-
-    def _costs(self) -> Table:
-        columns: list[Column[Point]] = [
-            Column("Time, ms", self._ms, fmt.amount),
-            Column("Speed over\nthe original", self._speed, fmt.ratio),
-            Column("95% interval", lambda point: getattr(point.speedup, "interval", None), fmt.ratio_range, "range"),
-            Column("Speed over\nunpruned int8", self._over_int8, fmt.ratio, optional=True),
-            Column(f"Reranks in\n{self.budget}", lambda point: point.rerank_in_budget, fmt.count, optional=True),
-            Column("Size\n(MB)", lambda point: point.size_mb, fmt.amount),
-            Column("Bundle", lambda point: point.bundle, kind="word"),
-        ]
-        caption = f"The time is for {self.timed}, from raw text to scores on one core."
-        return Table("points", "Time and size", caption, *tabulate(columns, self._rows()))
-
-    def _figures(self, split: str) -> Table:
-        def pair(title: str, field: str, show: Callable[[float], str]) -> list[Column[Point]]:
-            def read(point: Point) -> Estimate | None:
-                return getattr(_of(point, split), field)
-
-            return [
-                Column(title, lambda point: getattr(read(point), "value", None), show, optional=True),
-                Column(
-                    f"{title}:\n95% interval",
-                    lambda point: getattr(read(point), "interval", None),
-                    lambda interval: " to ".join(map(show, interval)),
-                    kind="range",
-                    optional=True,
-                ),
-            ]
-
-        columns = [
-            *pair("Spearman", "spearman", fmt.score),
-            *pair("Same top hit", "top_hit", fmt.percent),
-            *pair("Same top ten", "top_ten", fmt.percent),
-            *pair(_TITLES[self.run.figures.get(split, "pearson")], "quality", fmt.score),
-            *pair("Change", "change", _signed),
-        ]
-        caption = f"Against the original, on {self.run.queries[split]:,} {split} queries. {self._queries()}"
-        title = "What each size keeps on test" if split == "test" else "The same on dev, which chooses"
-        return Table(f"kept-{split}", title, caption, *tabulate(columns, self._rows()))
-
-    def _queries(self) -> str:
-        return _QUERIES[self.run.source].format(hits=self.run.hits, first_stage=self.run.first_stage)
-
-    def terminal_table(self) -> TerminalTable:
-        labelled = [self.labelled.replace(" ", "\n")] if self.labelled else []
-        headers = [f"ms for\n{fmt.count(self.results.candidates)}", "Speed", "MB", "Spearman\nin a query"]
-        table = TerminalTable([*headers, "Same\ntop hit", *labelled], rows=[])
-        for point in self.results.points:
-            own, quality = _of(point), _of(point, self.shown).quality
-            costs = [fmt.amount(self._ms(point)), f"{self._speed(point):.1f}x", fmt.amount(point.size_mb)]
-            kept = [fmt.score(own.spearman.value), fmt.percent(own.top_hit.value)]
-            table.rows.append(
-                (self._name(point), point, costs + kept + ([fmt.score(quality.value)] if quality else []))
-            )
-        return table
+        return [self.sizes.costs(), *probes, *map(self.sizes.figures, ("test", "dev")), pruned_shapes(self.results)]
 
     def method(self) -> list[str]:
         results = self.results
         return [
-            f"{self._queries()} Pruning read no query of dev or test, and no label or judgment.",
+            f"{self.sizes.queries()} Pruning read no query of dev or test, and no label or judgment.",
             "Same top ten is the share of the original's ten best candidates that are among the bundle's ten best.",
             "The original runs in PyTorch at its best batch size. Timing runs from raw text to score on one core, "
             f"with nothing cached. {results.method.timing} Speeds hold for this machine only.",
@@ -360,46 +230,19 @@ class CompressPresenter(Presenter):
         ]
 
     def card(self, point: Point) -> dict[str, str]:
-        results, run, own = self.results, self.run, _of(point)
+        results, run, own = self.results, self.run, fidelity_of(point)
         figures = {
             "Measured on": f"{results.data.name}: {run.queries['test']:,} test queries with {run.hits} candidates",
             "Mean tokens in a query + a candidate": f"{run.query_tokens:.0f} + {run.candidate_tokens:.0f}",
-            "Spearman with the original within a query": _estimate(own.spearman),
-            "Same top hit": _estimate(own.top_hit, fmt.percent),
+            "Spearman with the original within a query": with_interval(own.spearman),
+            "Same top hit": with_interval(own.top_hit, fmt.percent),
         }
-        ours, theirs = _of(point, self.shown).quality, _of(self.original, self.shown).quality
-        if self.labelled and ours and theirs:
-            figures[self.labelled] = f"{_estimate(ours)}; the original has {fmt.score(theirs.value)}"
+        ours, theirs = (fidelity_of(one, self.sizes.shown).quality for one in (point, self.original))
+        if self.sizes.labelled and ours and theirs:
+            figures[self.sizes.labelled] = f"{with_interval(ours)}; the original has {fmt.score(theirs.value)}"
         figures |= probe_tables.probe_figures(point)
         return figures | {
-            f"Time for {self.timed}": f"{fmt.amount(self._ms(point))} ms",
-            "Speed over the original": fmt.ratio(self._speed(point)),
+            f"Time for {self.sizes.timed}": f"{fmt.amount(self.sizes.ms(point))} ms",
+            "Speed over the original": fmt.ratio(self.sizes.speed(point)),
             "Timed on": f"one core of {results.machine.cpu}",
         }
-
-
-def _branches(marks: list[Mark]) -> list[Line]:
-    """The sizes that read whole texts form one curve. So do the token budgets, and the sizes of each budget."""
-    marks = [mark for mark in marks if not isinstance(mark.point, ClinicalPoint)]
-    whole = [mark for mark in marks if not mark.point.max_tokens_per_doc]
-    budgets = sorted((mark for mark in marks if mark.point.role == "passages"), key=lambda mark: mark.at)
-    curves = [whole, [mark for mark in whole if mark.point.role == "teacher"][-1:] + budgets]
-    curves += [[one, *(mark for mark in marks if mark.point.made_from == one.point.id)] for one in budgets]
-    return [Line([mark.at for mark in curve], MUTED) for curve in curves if len(curve) > 1]
-
-
-def _of(point: Point, split: str = "test") -> Fidelity:
-    assert point.fidelity is not None
-    return point.fidelity[split]
-
-
-def _estimate(figure: Estimate, show: Callable[[float], str] = fmt.score) -> str:
-    return f"{show(figure.value)} ({show(figure.interval[0])} to {show(figure.interval[1])})"
-
-
-def _signed(value: float) -> str:
-    return f"{round(value, 3) + 0.0:+.3f}"
-
-
-def _change(figure: Estimate) -> str:
-    return _estimate(figure, _signed)
