@@ -4,7 +4,7 @@
 
 It needs an environment with clinsim-runtime and benchmarks/requirements-engines.txt. A call is one test query with its
 top BM25 hits. Each engine gets the batch size that is fastest on dev queries, and OpenVINO is calibrated on dev pairs.
-Speed is over the first bundle. Error and Spearman are against PyTorch. The model must be a BERT, for CTranslate2.
+Speed, error and Spearman are against PyTorch. The model must be a BERT, for CTranslate2.
 """
 
 import argparse
@@ -146,11 +146,12 @@ def main() -> None:
         seconds, scores = timed(list(calls.values()), test)
 
     groups = [str(number) for number, pairs in enumerate(test) for _ in pairs]
-    print(f"{describe_machine().cpu}; {len(test)} queries with {given.hits} hits")
+    words = np.mean([len(text.split()) for pairs in test for _, text in pairs])
+    print(f"{describe_machine().cpu}; {len(test)} queries with {given.hits} hits of {words:.0f} words")
     print("| Engine | Batch size | ms a query | Speed (quartiles) | RMS error | Spearman in a query |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, spent, own in zip(calls, seconds, scores, strict=True):
-        low, speed, high = np.percentile(seconds[len(engines)] / spent, [25, 50, 75])
+        low, speed, high = np.percentile(seconds[0] / spent, [25, 50, 75])
         error, spearman = np.sqrt(np.mean((own - scores[0]) ** 2)), query_spearmans(scores[0], own, groups).mean()
         print(
             f"| {name} | {sizes.get(name, 'Its own')} | {1000 * spent.mean():.0f} "

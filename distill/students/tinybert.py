@@ -19,7 +19,7 @@ from clinsim_torch.training.model import TorchModel
 from clinsim_torch.transformer import CrossEncoder, TransformerTowers
 from distill.students.family import Fallback, Family, Student, transformer_flops
 from distill.teaching.layer_matching import layer_phase
-from distill.teaching.score_matching import phases_ending_on_gold, score_phase
+from distill.teaching.score_matching import score_phase
 from distill.teaching.settings import StudentSettings, Teaching
 from distill.teaching.targets import TeacherTargets, target_vectors, vector_gaps
 
@@ -127,8 +127,8 @@ def fit_cross_encoder(settings: TinyBertSettings, fitting: Fitting, teachers: Te
         pairs = teachers.transfer.pairs[: math.ceil(teaching.imitation_share * len(teachers.transfer.pairs))]
         schedule = teaching.imitation.model_copy(update={"learning_rate": settings.cross_encoder_rate})
         train(model, layer_phase(model, teachers.load_teacher(), pairs, schedule, score_loss), fitting)
-    for phase in phases_ending_on_gold(model, teachers, teaching, fitting):
-        train(model, phase, fitting)
+    # Made and labelled pairs are shuffled together. Ending on the labelled ones alone undoes what the others taught.
+    train(model, score_phase(model, teachers, teaching, fitting), fitting)
     return model
 
 

@@ -1,7 +1,6 @@
 """A student's last phase: the teachers' scores or their ranking within each query, gold labels, and contrasts."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -74,26 +73,6 @@ def score_phase(
         return total + teaching.contrast_weight * contrast_loss(batch) if contrast_loss else total
 
     return Phase("scores", teaching.scores, [pairs.lengths[row] for row in order], loss)
-
-
-def phases_ending_on_gold(
-    model: TorchModel, teachers: TeacherTargets, teaching: ScoreTeaching, fitting: Fitting
-) -> Iterator[Phase]:
-    """The rows of `score_phase`, with the made pairs first. Those are unlike real ones, which so have the last word."""
-    transfer, gold = teachers.transfer, len(teachers.transfer.gold_rows)
-    if teaching.within_query or not 0 < gold < len(transfer.pairs):
-        yield score_phase(model, teachers, teaching, fitting)
-        return
-
-    def phase(rows: slice, gold_rows: list[int], **changes: object) -> Phase:
-        part = replace(transfer, pairs=transfer.pairs[rows], gold_rows=gold_rows)
-        own = teaching.model_copy(update={"gold_repeats": 1, **changes})
-        return score_phase(model, replace(teachers, transfer=part, scores=teachers.scores[rows]), own, fitting)
-
-    if teaching.gold_weight < 1:
-        yield replace(phase(slice(gold, None), [], gold_weight=0), name="made pairs", choose_on_dev=False)
-    repeated = teaching.scores.model_copy(update={"epochs": teaching.scores.epochs * teaching.gold_repeats})
-    yield phase(slice(gold), transfer.gold_rows, scores=repeated)
 
 
 def _scored_rows(

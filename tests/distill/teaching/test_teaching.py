@@ -16,7 +16,7 @@ from distill.families import FAMILIES
 from distill.presets import preset
 from distill.students import static, tinybert
 from distill.teaching import score_matching
-from distill.teaching.score_matching import phases_ending_on_gold, score_phase
+from distill.teaching.score_matching import score_phase
 from distill.teaching.targets import TeacherTargets, join_teachers
 from distill.transfer.transfer_set import TransferSettings, build_contrasts, build_transfer_set
 
@@ -94,17 +94,16 @@ def test_a_control_starts_from_its_students_weights(family, fitting, lessons, mo
 
 
 @pytest.mark.parametrize("family", ["tinybert-cross-encoder"])
-def test_the_made_pairs_come_first_and_each_phase_has_its_own_targets(family, fitting, lessons):
+def test_made_pairs_learn_the_teachers_score_and_labelled_ones_their_label_too(family, fitting, lessons):
     model, teaching = untrained(family, fitting), preset("tinybert", "standard").teaching
     model.network.eval()
     gold = len(lessons.transfer.gold_rows)
-    made, last = phases_ending_on_gold(model, lessons, teaching, fitting)
-    assert (len(made.lengths), len(last.lengths)) == (len(lessons.scores) - gold, len(TRAIN))
-    assert (made.schedule.epochs, last.schedule.epochs) == (1, 2) and made.name != last.name
+    phase = score_phase(model, lessons, teaching, fitting)
+    assert len(phase.lengths) == len(lessons.scores) - gold + 2 * len(TRAIN)
     own = model.pipeline().score([lessons.transfer.pairs[gold], TRAIN.texts[0]]).scores / 5
-    assert made.loss([0]).item() == pytest.approx((own[0] - lessons.scores[gold]) ** 2, abs=1e-5)
+    assert phase.loss([gold]).item() == pytest.approx((own[0] - lessons.scores[gold]) ** 2 / 2, abs=1e-5)
     halves = ((own[1] - lessons.scores[0]) ** 2 + (own[1] - TRAIN.scores[0] / 5) ** 2) / 2
-    assert last.loss([0]).item() == pytest.approx(halves, abs=1e-5)
+    assert phase.loss([0]).item() == pytest.approx(halves, abs=1e-5)
 
 
 @pytest.mark.parametrize("family", ["tinybert-cross-encoder"])
