@@ -1,9 +1,8 @@
 """Prints a study's int8 bundles and their ensembles against the first teacher's int8, all timed whole in one run.
 
-    python benchmarks/frontier.py configs/stsb-frontier.yaml [--leave-out SERIES ...]
+    python benchmarks/frontier.py configs/stsb.yaml SERIES...
 
 It makes only those bundles, through the store. The last table has the best on dev at each speed.
-A teacher that is left out is still timed.
 """
 
 import argparse
@@ -32,9 +31,9 @@ SPEEDS = (2.5, 3.5, 3.7, 6, 10, 14, 15, 22)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("config", type=Path)
-    parser.add_argument("--leave-out", nargs="*", default=[], help="Shell patterns of series, such as '*-pruned4'.")
+    parser.add_argument("series", nargs="+", help="Shell patterns, such as 'tinybert-pruned?'.")
     given = parser.parse_args()
-    config = StudyConfig.from_file(given.config)
+    config = StudyConfig.from_file(given.config, baseline=(), peer=())
     runner = Runner(config, check_study(config).downloaded())
     store, data = runner.store, runner.inputs.dataset
     store.create()
@@ -45,7 +44,7 @@ def main() -> None:
                 notice(step.title)
                 run_step(step, store, "cpu" if step.alone else runner.device)
 
-    nodes = [one.last for one in runner.plan.series if not any(map(Path(one.name).match, given.leave_out))]
+    nodes = [one.last for one in runner.plan.series if any(map(Path(one.name).match, given.series))]
     make(*(node.predictions[0] for node in nodes))
     models: dict[str, ModelStep] = {node.series.name: node.models[0] for node in nodes}
     scores = {
@@ -58,7 +57,7 @@ def main() -> None:
             models[name] = JoinEnsemble(models[cross], models[second], weight, title=f"Join {name}")
             scores[name] = {at: blend(scores[cross][at], scores[second][at], weight) for at in ("dev", "test")}
     # All read the same pairs, so that no ratio owes anything to a sample.
-    first = runner.plan.series[0]
+    first = next(one for one in runner.plan.series if one.role == "teacher")
     models = {first.name: first.last.models[0]} | models
     points = tuple((name, "all", "int8", model) for name, model in models.items())
     make(timing := replace(timing_step((), runner.plan), points=points, title=f"Time {len(points)} bundles"))
