@@ -127,7 +127,6 @@ def fit_cross_encoder(settings: TinyBertSettings, fitting: Fitting, teachers: Te
         pairs = teachers.transfer.pairs[: math.ceil(teaching.imitation_share * len(teachers.transfer.pairs))]
         schedule = teaching.imitation.model_copy(update={"learning_rate": settings.cross_encoder_rate})
         train(model, layer_phase(model, teachers.load_teacher(), pairs, schedule, score_loss), fitting)
-    # Made and labelled pairs are shuffled together. Ending on the labelled ones alone undoes what the others taught.
     train(model, score_phase(model, teachers, teaching, fitting), fitting)
     return model
 
