@@ -1,5 +1,5 @@
 # distill run --config configs/stsb.yaml --peer-python peers/bin/python
-# Cost: about three and a half CPU hours with bfloat16; add --dry-run for this machine's estimate.
+# Cost: about eight CPU hours; add --dry-run for this machine's estimate.
 #
 # The study of Chen et al. (2021) on the STS Benchmark, with stand-ins for whatever cannot be had; our students; and peers.
 format: 1
