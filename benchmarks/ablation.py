@@ -14,14 +14,13 @@ import numpy as np
 
 from clinsim.evaluation.metrics import pearson
 from clinsim.evaluation.probes import summarize_probes
-from clinsim.progress import notice
 from clinsim_torch.training.device import choose_device
 from distill import StudyConfig
 from distill.entry import check_study
 from distill.study.planning.inputs import PROBES, Inputs
 from distill.study.planning.plan import plan_study
 from distill.study.planning.tree import Series
-from distill.study.steps.step import Step, in_order, run_step
+from distill.study.steps.step import Step, run_goals
 from distill.study.store import Store
 
 
@@ -80,9 +79,7 @@ def main() -> None:
     rows, teachers, inputs = planned(config, given.student, given.also_teacher)
     store, device = Store(), choose_device(given.device)
     store.create()
-    for step in in_order(goal for series in (*teachers, *rows.values()) for goal in goals(series)):
-        notice(step.title)
-        run_step(step, store, device)
+    run_goals((goal for series in (*teachers, *rows.values()) for goal in goals(series)), store, device)
 
     def dev_scores(series: Series) -> np.ndarray:
         return np.load(store.folder(goals(series)[0].key) / "predictions.npz")["dev"]

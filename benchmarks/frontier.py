@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from clinsim.evaluation.metrics import pearson, pearson_interval
-from clinsim.progress import notice
 from clinsim.runtime.ensemble import blend
 from clinsim.runtime.manifest import read_manifest
 from distill import StudyConfig
@@ -23,7 +22,7 @@ from distill.study.measuring.timing import timing_step
 from distill.study.running.runner import Runner
 from distill.study.steps.ensemble import JoinEnsemble
 from distill.study.steps.model import ModelStep
-from distill.study.steps.step import Step, in_order, is_done, run_step
+from distill.study.steps.step import run_goals
 
 SPEEDS = (2.5, 3.5, 3.7, 6, 10, 14, 15, 22)
 
@@ -38,14 +37,8 @@ def main() -> None:
     store, data = runner.store, runner.inputs.dataset
     store.create()
 
-    def make(*goals: Step) -> None:
-        for step in in_order(goals):
-            if not is_done(step, store):
-                notice(step.title)
-                run_step(step, store, "cpu" if step.alone else runner.device)
-
     nodes = [one.last for one in runner.plan.series if any(map(Path(one.name).match, given.series))]
-    make(*(node.predictions[0] for node in nodes))
+    run_goals((node.predictions[0] for node in nodes), store, runner.device)
     models: dict[str, ModelStep] = {node.series.name: node.models[0] for node in nodes}
     scores = {
         node.series.name: dict(np.load(store.folder(node.predictions[0].key) / "predictions.npz")) for node in nodes
@@ -60,7 +53,8 @@ def main() -> None:
     first = next(one for one in runner.plan.series if one.role == "teacher")
     models = {first.name: first.last.models[0]} | models
     points = tuple((name, "all", "int8", model) for name, model in models.items())
-    make(timing := replace(timing_step((), runner.plan), points=points, title=f"Time {len(points)} bundles"))
+    timing = replace(timing_step((), runner.plan), points=points, title=f"Time {len(points)} bundles")
+    run_goals([timing], store, runner.device)
 
     timed = {name: speed.throughput for name, speed in timing.speeds(store).points.items()}
     teacher = next(iter(timed.values()))

@@ -14,7 +14,7 @@ from pathlib import Path
 from distill.points import CombinedPoint, Point, by_series
 from distill.report import formatting as fmt
 from distill.report.search import reach
-from distill.report.sizes import reductions
+from distill.report.sizes import Sizes, fidelity_of, reductions
 from distill.results import Results, read_results
 
 ROOT = Path(__file__).parents[1]
@@ -32,12 +32,11 @@ def sizes(results: Results) -> Rows:
         *("Spearman in a query", "Same top ten", "nDCG@10", "MB"),
     )
     for point in results.points:
-        assert point.fidelity is not None
-        kept, speed = point.fidelity["test"], point.pairs_in_budget
+        kept, speed = fidelity_of(point), point.pairs_in_budget
         assert kept.quality is not None
         yield (
             ("The original, in PyTorch" if point is original else _done_to(point)) + _mark(results, point),
-            f"{results.budget_ms * results.candidates / speed:,.0f} ms",
+            f"{Sizes(results).ms(point):,.0f} ms",
             *(f"{speed / other.pairs_in_budget:.1f}×" for other in (original, int8)),
             fmt.score(kept.spearman.value),
             f"{kept.top_ten.value:.0%}",

@@ -12,13 +12,12 @@ import numpy as np
 
 from clinsim.evaluation.metrics import pearson, pearson_difference
 from clinsim.files import megabytes
-from clinsim.progress import notice
 from distill import StudyConfig
 from distill.entry import check_study
 from distill.report import formatting as fmt
 from distill.study.measuring.timing import timing_step
 from distill.study.running.runner import Runner
-from distill.study.steps.step import in_order, is_done, run_step
+from distill.study.steps.step import run_goals
 
 BERT = "clinicalbert"
 
@@ -37,10 +36,7 @@ def main() -> None:
     shown = [one for one in series.values() if one.role != "control"]
     steps = {name: nodes[name].predictions[0] for one in shown for name in (one.name, one.assistant_control) if name}
     timing = timing_step(((nodes[one.name], steps[one.name].model) for one in shown), runner.plan)
-    for step in in_order([*steps.values(), timing]):
-        if not is_done(step, store):
-            notice(step.title)
-            run_step(step, store, "cpu" if step.alone else runner.device)
+    run_goals([*steps.values(), timing], store, runner.device)
 
     scores = {name: dict(np.load(store.folder(step.key) / "predictions.npz")) for name, step in steps.items()}
     speeds = timing.speeds(store).points

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from clinsim.progress import notice
 from distill import StudyConfig
 from distill.entry import check_study
 from distill.study.running.runner import Runner
-from distill.study.steps.step import in_order, run_step
+from distill.study.steps.step import run_goals
 
 
 def main() -> None:
@@ -31,9 +30,7 @@ def main() -> None:
         runner.store.create()
         runner.run_first()
         goal = runner.plan.series[-1].variants["int8"].predictions[0]
-        for step in in_order([goal]):
-            notice(step.title)
-            run_step(step, runner.store, runner.device)
+        run_goals([goal], runner.store, runner.device)
         scores = np.load(runner.store.folder(goal.key) / "predictions.npz")["dev"]
         print(
             f"| {count:,} | {runner.inputs.task.criterion.quality(runner.inputs.dataset.dev, scores):.3f} |", flush=True

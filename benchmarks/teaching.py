@@ -12,13 +12,12 @@ import numpy as np
 import yaml
 
 from clinsim.evaluation.metrics import pearson, pearson_difference
-from clinsim.progress import notice
 from clinsim_torch.training.device import choose_device
 from distill import StudyConfig
 from distill.entry import check_study
 from distill.report import formatting as fmt
 from distill.study.planning.plan import plan_study
-from distill.study.steps.step import in_order, is_done, run_step
+from distill.study.steps.step import run_goals
 from distill.study.store import Store
 
 
@@ -37,10 +36,7 @@ def main() -> None:
     rows = [series[name].variants["torch"].predictions for name in (given.student, f"{given.student}-control")]
     store, device, dev = Store(), choose_device(config.device), plan.data.dev
     store.create()
-    for step in in_order(step for seed in zip(*rows, strict=True) for step in seed):
-        if not is_done(step, store):
-            notice(step.title)
-            run_step(step, store, device)
+    run_goals((step for seed in zip(*rows, strict=True) for step in seed), store, device)
 
     taught, control = (
         np.stack([np.load(store.folder(step.key) / "predictions.npz")["dev"] for step in row]) for row in rows

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from clinsim.data import Pair, Pairs, fingerprint
 from clinsim.errors import ClinsimError, is_full_disk
+from clinsim.progress import notice
 from clinsim_torch.checkpoints.hub import Checkpoint
 from clinsim_torch.pruning import CannotPruneError
 from clinsim_torch.training.device import cpu_has_bfloat16
@@ -226,6 +227,14 @@ def run_step(step: Step, store: Store, device: str) -> None:
                     raise OSError(errno.ENOSPC, "No space left on device", str(store.root)) from error
                 raise StepError(_reason(error).replace(str(store.root), "the store")) from error
             store.commit(step.key, step.kind, step.title, time.monotonic() - started, inputs)
+
+
+def run_goals(goals: Iterable[Step], store: Store, device: str) -> None:
+    """Runs what the goals still need, and stops at the first failure."""
+    for step in in_order(goals):
+        if not is_done(step, store):
+            notice(step.title)
+            run_step(step, store, "cpu" if step.alone else device)
 
 
 def _reason(error: Exception) -> str:
