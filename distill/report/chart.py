@@ -35,7 +35,7 @@ LOOKS: dict[str, Look] = {
     "cascade": Look("cascade", "#009e73", "D"),
     "control": Look("control", "#56b4e9", "v"),
     "baseline": Look("baseline", "#6b7280", "^"),
-    "ensemble": Look("ensemble", "#6b7280", "h"),
+    "ensemble": Look("ensemble of two", "#0072b2", "h"),
     "peer": Look("another tool", "#a8508a", "X"),
 }
 
@@ -97,6 +97,8 @@ class Chart:
 
 
 def look_of(point: Point) -> Look:
+    if point.role == "ensemble" and not point.bundle:  # the paper's
+        return LOOKS["baseline"]
     return LOOKS.get(point.role) or Look(point.role, INK, "*")
 
 
@@ -116,8 +118,8 @@ def starred(point: Point, name: str) -> str:
 def stand_in_note(points: Iterable[Point]) -> str | None:
     users: dict[str, dict[str, None]] = {}
     for point in points:
-        if point.stand_in:
-            users.setdefault(point.stand_in.rpartition("/")[2], {})[point.series] = None
+        for stand_in in point.stand_in.split("+") if point.stand_in else ():  # an ensemble has its members'
+            users.setdefault(stand_in.rpartition("/")[2], {})[point.series] = None
     uses = "; ".join(f"{stand_in} in {', '.join(series)}" for stand_in, series in users.items())
     return one_line(f"* With a stand-in for the real weights: {uses}.") if uses else None
 

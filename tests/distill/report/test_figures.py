@@ -6,7 +6,7 @@ import pytest
 from matplotlib.text import Text
 
 from distill.report.canvas import COLUMN, WIDE, figure_style
-from distill.report.chart import Frame
+from distill.report.chart import Frame, look_of, stand_in_note
 from distill.report.plot import draw_chart
 from distill.report.speedup import stages
 from tests.distill.report import studies
@@ -53,6 +53,18 @@ def test_the_plot_names_every_model_its_stand_in_and_the_requirement():
     words = [label.text for label in measure(pair_chart(studies.typical()))[0]]
     assert {"clinicalbert*", "tinybert*", "bilstm", "100 needed", "recommended"} <= set(words)
     assert "checkpoint in clinicalbert, tinybert" in " ".join(words) and "model-labelled" in " ".join(words)
+
+
+def test_an_ensemble_is_listed_under_each_of_its_stand_ins():
+    ensemble = studies.crowded().point("ensemble-int8").updated(stand_in="one/bert+other/table")
+    assert stand_in_note([ensemble]).endswith("bert in ensemble; table in ensemble.")
+
+
+def test_the_papers_ensemble_looks_like_a_baseline_and_a_bundle_of_two_does_not():
+    results = studies.crowded()
+    ensemble, baseline = results.point("ensemble-int8"), look_of(results.point("cnn-int8"))
+    assert look_of(ensemble.updated(bundle=None)) == baseline
+    assert look_of(ensemble).colour != baseline.colour
 
 
 def test_the_users_matplotlib_settings_do_not_reach_the_figure():
