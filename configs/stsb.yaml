@@ -1,7 +1,7 @@
-# distill run --config configs/stsb.yaml --peer-python peers/bin/python
-# Cost: about eight CPU hours; add --dry-run for this machine's estimate.
+# distill run --config configs/stsb.yaml
+# Cost: about four CPU hours on a CPU with bfloat16; add --dry-run for this machine's estimate.
 #
-# The study of Chen et al. (2021) on the STS Benchmark, with stand-ins for whatever cannot be had; our students; and peers.
+# The study of Chen et al. (2021) on the STS Benchmark, with stand-ins for whatever cannot be had, and our students.
 format: 1
 trained_teacher: cross-encoder/stsb-roberta-base
 student: [tinybert, tower, bilstm, static]
@@ -9,20 +9,19 @@ named_students:
   # The study that the paper leads to: its own BERT teaches.
   bert-tinybert: {student: tinybert, teacher: clinicalbert}
   bert-bilstm: {student: bilstm, teacher: clinicalbert}
-# All of them. BioBERT shares a stand-in with ClinicalBERT, and the first names it.
-baseline: [cnn, biosentvec, clinicalbert, bluebert, biobert, forest, ensemble]
-peer: all
+# BioBERT shares a stand-in with ClinicalBERT, and the first names it. BlueBERT's is that BERT uncased, for 40 minutes more.
+baseline: [cnn, biosentvec, clinicalbert, biobert, forest, ensemble]
 data: stsb
 also_test: biosses
 stand_in: true
 seeds: 3
 model_seeds:
-  {biobert: 1, bluebert: 1, clinicalbert: 1, bert-tinybert: 1, bert-bilstm: 1, tower-assistant-control: 0,
+  {biobert: 1, clinicalbert: 1, bert-tinybert: 1, bert-bilstm: 1, tower-assistant-control: 0,
    bilstm-assistant-control: 0, static-assistant-control: 0, bert-bilstm-assistant-control: 0}
 model_prune: {cross-encoder/stsb-roberta-base: [3, 4], clinicalbert: 3, tinybert: [2, 3]}
 teacher_pairs: 12000
 settings:
-  # Teachers and controls train for less than standard effort, to fit two cores. The BERTs get half the epochs at twice
+  # Teachers and controls train for less than standard effort, to fit two cores. BERT gets half the epochs at twice
   # Table 1's rate.
   cross-encoder: {schedule: {epochs: 2, learning_rate: 4.0e-5}}
   towers: {schedule: {epochs: 2, min_steps: 50}}
