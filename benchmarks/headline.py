@@ -11,7 +11,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from distill.points import CombinedPoint, Point, by_series
+from clinsim.evaluation.probes import NOTES
+from distill.points import CombinedPoint, Point, StudentPoint, by_series
 from distill.report import formatting as fmt
 from distill.report.search import reach
 from distill.report.sizes import Sizes, fidelity_of, reductions
@@ -81,27 +82,62 @@ def _ranker(results: Results, point: Point) -> str:
 def baselines(results: Results) -> Rows:
     """The paper's models, each at its first variant and its last."""
     yield "Model", "Seeds", "Test Pearson", "Pairs in 300 ms, as the paper ran it", "As a bundle"
-    for first, *_, last in (own for own in by_series(results.points).values() if own[0].model in _PAPERS):
+    for first, *_, last in (own for name, own in by_series(results.points).items() if name in _PAPERS):
         speeds = (fmt.amount(point.pairs_in_budget) for point in (first, last))
         yield first.label, str(len(first.seeds)), fmt.score(first.test.pearson), *speeds
 
 
 def students(results: Results) -> Rows:
-    """Each teacher as it came, and the last variant of every teacher, student and peer."""
-    bert = results.find("clinicalbert-as-published")
-    start = bert or next(point for point in results.points if point.role == "teacher")
-    against = "BERT" if bert else "the teacher"
-    yield "Point", "Seeds", "Dev", "Test (95% interval)", "Pairs in 300 ms", f"Times {against}'s speed", "Fits", "MB"
-    for point in (start, *_last_variants(results, "teacher", "student", "clinical", "peer")):
+    """BERT as the paper ran it, then the last variant of each model that has no penalty for conflicts."""
+    bert = results.point("clinicalbert-as-published")
+    lasts = {name: own[-1] for name, own in by_series(results.points).items()}
+    yield (
+        "Point",
+        "Seeds",
+        "Dev",
+        "Test (95% interval)",
+        "Control's test",
+        "Pairs in 300 ms",
+        "Times BERT",
+        "Fits",
+        "MB",
+    )
+    shown = [
+        point
+        for point in lasts.values()
+        if point.role in ("teacher", "student", "pruned", "peer") or (point.role == "ensemble" and _is_plain(point))
+    ]
+    for point in (bert, *sorted(shown, key=lambda point: point.pairs_in_budget)):
+        control = lasts.get(point.control or "") if isinstance(point, StudentPoint) else None
         yield (
             f"`{point.id}`" + _mark(results, point),
             str(len(point.seeds)),
             fmt.score(point.dev.pearson),
             f"{fmt.score(point.test.pearson)} ({fmt.score_range(point.test_interval)})",
+            fmt.score(control.test.pearson) if control else fmt.MISSING,
             fmt.amount(point.pairs_in_budget),
-            fmt.amount(point.pairs_in_budget / start.pairs_in_budget),
+            fmt.amount(point.pairs_in_budget / bert.pairs_in_budget),
             {True: "yes", False: "no", None: fmt.MISSING}[point.fits],
             fmt.amount(point.size_mb),
+        )
+
+
+def _is_plain(ensemble: Point) -> bool:
+    return isinstance(ensemble, CombinedPoint) and ensemble.bundle is not None and ensemble.plain is None
+
+
+def penalties(results: Results) -> Rows:
+    """Each model that has a verified bundle: plain, with the rules, and verified."""
+    yield "Plain, clinical, verified", "Test Pearson", "Probes worded as notes", "Pairs in 300 ms"
+    for verified in (point for point in results.points if point.role == "verified"):
+        clinical = results.point(verified.made_from or "")
+        forms = (results.point(clinical.made_from or ""), clinical, verified)
+        probes = (point.probed(NOTES) for point in forms)
+        yield (
+            f"`{forms[0].series}`" + "".join(_mark(results, point) for point in forms),
+            ", ".join(fmt.score(point.test.pearson) for point in forms),
+            ", ".join(f"{one.right:.0%}" if one else fmt.MISSING for one in probes),
+            "; ".join(fmt.amount(point.pairs_in_budget) for point in forms),
         )
 
 
@@ -109,12 +145,10 @@ def _mark(results: Results, point: Point) -> str:
     return " (recommended)" if point.id == results.recommended else ""
 
 
-def _last_variants(results: Results, *roles: str) -> list[Point]:
-    return [own[-1] for own in by_series(results.points).values() if own[-1].role in roles]
-
-
 _PAPERS = ("clinicalbert", "biobert", "bluebert", "cnn", "biosentvec", "forest")
-TABLES: dict[str, Callable[..., Rows]] = {table.__name__: table for table in (sizes, rankers, baselines, students)}
+TABLES: dict[str, Callable[..., Rows]] = {
+    table.__name__: table for table in (sizes, rankers, baselines, students, penalties)
+}
 
 
 def refreshed(text: str) -> str:

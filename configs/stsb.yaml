@@ -1,5 +1,5 @@
 # distill run --config configs/stsb.yaml
-# Cost: about four CPU hours on a CPU with bfloat16; add --dry-run for this machine's estimate.
+# Cost: about five CPU hours on a CPU with bfloat16; add --dry-run for this machine's estimate.
 #
 # The study of Chen et al. (2021) on the STS Benchmark, with stand-ins for whatever cannot be had, and our students.
 format: 1
