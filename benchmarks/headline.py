@@ -58,11 +58,13 @@ def rankers(*studies: Results) -> Rows:
             figure = ("at most " if full.depth < results.candidates else "") + fmt.score(full.ndcg10)
             name, time = "The model in int8, with no deadline", f"about {full.p95_ms:,.0f} ms"
             yield "", name, str(results.candidates), time, figure, fmt.MISSING
+        chosen = results.recommended or max(results.points, key=lambda point: point.dev.ndcg10 or 0).id
         for point in results.points:
-            if point.role == "teacher" or point.id == results.recommended:
+            if point.role == "teacher" or point.id == chosen:
                 assert point.from_first_stage is not None
                 gain = point.from_first_stage["test"]
                 name = "The model in int8" if point.role == "teacher" else _ranker(results, point)
+                name += " (best on dev)" if point.id == chosen and not results.recommended else ""
                 yield (
                     *("", name + _mark(results, point), reach(point), f"{point.p95_ms:.0f} ms"),
                     *(fmt.score(point.test.ndcg10), f"{gain.ndcg10:+.3f} ({fmt.score_range(gain.interval)})"),
