@@ -14,7 +14,7 @@ from pathlib import Path
 from clinsim.evaluation.probes import NOTES
 from distill.points import CombinedPoint, Point, StudentPoint, by_series
 from distill.report import formatting as fmt
-from distill.report.search import reach
+from distill.report.search import best_on_dev, reach
 from distill.report.sizes import Sizes, fidelity_of, reductions
 from distill.results import Results, read_results
 
@@ -58,7 +58,7 @@ def rankers(*studies: Results) -> Rows:
             figure = ("at most " if full.depth < results.candidates else "") + fmt.score(full.ndcg10)
             name, time = "The model in int8, with no deadline", f"about {full.p95_ms:,.0f} ms"
             yield "", name, str(results.candidates), time, figure, fmt.MISSING
-        chosen = results.recommended or max(results.points, key=lambda point: point.dev.ndcg10 or 0).id
+        chosen = results.recommended or best_on_dev(results).id
         for point in results.points:
             if point.role == "teacher" or point.id == chosen:
                 assert point.from_first_stage is not None
@@ -104,12 +104,7 @@ def students(results: Results) -> Rows:
         "Fits",
         "MB",
     )
-    shown = [
-        point
-        for point in lasts.values()
-        if point.role in ("teacher", "student", "pruned", "peer") or (point.role == "ensemble" and _is_plain(point))
-    ]
-    for point in (bert, *sorted(shown, key=lambda point: point.pairs_in_budget)):
+    for point in (bert, *sorted(filter(_is_plain, lasts.values()), key=lambda point: point.pairs_in_budget)):
         control = lasts.get(point.control or "") if isinstance(point, StudentPoint) else None
         yield (
             f"`{point.id}`" + _mark(results, point),
@@ -124,8 +119,10 @@ def students(results: Results) -> Rows:
         )
 
 
-def _is_plain(ensemble: Point) -> bool:
-    return isinstance(ensemble, CombinedPoint) and ensemble.bundle is not None and ensemble.plain is None
+def _is_plain(point: Point) -> bool:
+    if isinstance(point, CombinedPoint):  # the paper's ensemble has no bundle, and is a baseline
+        return point.bundle is not None and point.plain is None
+    return point.role in ("teacher", "student", "pruned", "peer")
 
 
 def penalties(results: Results) -> Rows:

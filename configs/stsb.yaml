@@ -26,7 +26,7 @@ settings:
   cross-encoder: {schedule: {epochs: 2, learning_rate: 4.0e-5}}
   towers: {schedule: {epochs: 2, min_steps: 50}}
   # One student for each aim, in place of the largest that fits 100 candidates. Contrasts cost Pearson on dev.
-  tinybert: {layers: 6, layer_weight: 0}
+  tinybert: {layers: 6, layer_weight: 0}  # with every label, matching the teacher's layers gains nothing on dev
   tower: {layers: 2, heads: 12, feed_forward: 1024, control: {epochs: 2}, teaching: {contrast_weight: 0}}
   bilstm: {token_width: 384, input_width: 128, hidden: 96, control: {epochs: 4}, teaching: {contrast_weight: 0}}
   static: {token_width: 256, control: {epochs: 5}, teaching: {contrast_weight: 0}}

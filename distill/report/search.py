@@ -57,7 +57,7 @@ class SearchPresenter(Presenter):
         fitting, dev = [one for one in results.points if one.fits], first_stage.dev
         if not fitting:
             return "Nothing fits", f"no model reranks even one candidate in {budget}. Raise --budget-ms."
-        nearest = max(fitting, key=lambda one: one.dev.ndcg10 or 0)
+        nearest = best_on_dev(results)
         figures = f"The nearest is {one_line(nearest.id)}, with a {_against(nearest, first_stage, 'dev')}."
         if not dev.judged:
             grounds = f"nothing that fits {budget} is clearly nearer to the teacher's order than {first_stage.name} is."
@@ -265,6 +265,11 @@ class SearchPresenter(Presenter):
 def figure_name(first_stage: FirstStageResult, split: str) -> str:
     """Agreement with a teacher is never called by the name of a judged figure alone."""
     return f"{split} nDCG@10" + ("" if getattr(first_stage, split).judged else " against the teacher")
+
+
+def best_on_dev(results: Results) -> Point:
+    """Of the points that fit the budget. There must be one."""
+    return max((one for one in results.points if one.fits), key=lambda one: one.dev.ndcg10 or 0)
 
 
 def reach(point: Point) -> str:
