@@ -19,11 +19,12 @@ from distill.results import Comparison, Standing
 
 
 def compare_models(points: Sequence[Point]) -> list[Comparison]:
-    """One for each variant. A model without that variant takes part at its nearest."""
+    """One for each variant. A model without that variant takes part at its nearest, unless it is only ever int8."""
     # Rules are no model of the paper's kind.
     ranked = [point for point in points if "pearson" in point.over_seeds and not isinstance(point, ClinicalPoint)]
+    models = by_series(ranked).values()
     return [
-        _compare(variant, [nearest(own, variant) for own in by_series(ranked).values()])
+        _compare(variant, [nearest(own, variant) for own in models if variant == "int8" or own[0].variant != "int8"])
         for variant in VARIANTS
         if any(point.variant == variant for point in ranked)
     ]

@@ -98,9 +98,9 @@ class Sheet:
 
 def wrap(text: str, width: float, font: float, weight: str = "normal") -> list[str]:
     """Wraps by measured width, since a count of characters says little about it."""
-    characters = max(len(text), 1)
+    characters, longest_word = max(len(text), 1), max(map(len, text.split()), default=0)
     while True:
-        lines = textwrap.wrap(text, characters, break_on_hyphens=False)
+        lines = textwrap.wrap(text, characters, break_on_hyphens=longest_word > characters)
         widest = max((text_width(line, font, weight) for line in lines), default=0)
         if widest <= width or characters == 1:
             return lines

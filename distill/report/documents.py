@@ -119,7 +119,7 @@ def to_markdown(presenter: Presenter, pictures: Sequence[Picture], tables: list[
     for table in tables:
         content = [escape(table.caption), _table(table)]
         if table.name == "bands" and has_bands:
-            content.insert(0, "![The next table, as bars](bands.svg)")
+            content.insert(0, "![The main rows of the next table, as bars](bands.svg)")
         if table.folded:
             content = ["<details><summary>Show the table</summary>", *content, "</details>"]
         blocks += [f"## {table.title}", *content]

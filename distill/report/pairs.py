@@ -147,6 +147,8 @@ class PairPresenter(Presenter):
         return speedup.stages(self.results)
 
     def bands(self, only: Collection[str] | None = None) -> Figure | None:
+        if only is None:
+            only = {point.id for point in self.results.points if not _is_detail(self.results, point)}
         return draw_bands(self.results, self.words, only)
 
     def next_check(self, bundle: Path, program: str) -> Caution:
@@ -264,8 +266,7 @@ def pair_chart(results: Results, words: Wording, only: Collection[str] | None = 
             continue
         detail_lines.append(Line([mark.at for mark in own], own[0].look.colour))
         end = next((mark for mark in own if mark.point.id == results.recommended), own[-1])
-        detail = end.point.role in _DETAIL_ROLES or (isinstance(end.point, CombinedPoint) and end.point.plain)
-        if only is None and detail and end.point.id != results.recommended:
+        if only is None and _is_detail(results, end.point):
             continue
         marks |= {mark.point.id: mark for mark in own if only is not None}
         start = own[0]
@@ -300,6 +301,12 @@ def pair_chart(results: Results, words: Wording, only: Collection[str] | None = 
         detail_lines=detail_lines,
         notice=notice_of(results),
     )
+
+
+def _is_detail(results: Results, point: Point) -> bool:
+    """Whether the plots leave it out unless it is asked for."""
+    lesser = point.role in _DETAIL_ROLES or (isinstance(point, CombinedPoint) and bool(point.plain))
+    return lesser and point.id != results.recommended
 
 
 def _mark(results: Results, point: Point) -> Mark:

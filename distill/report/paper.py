@@ -49,7 +49,8 @@ _CHEN_TEST_PAIRS = 429
 
 def rankings(results: Results) -> Iterator[Table]:
     if results.comparisons:
-        yield _ranking(results, results.comparisons[0], "ranking", "Models ranked, before export", "first")
+        title = "Models ranked" if results.comparisons[0].variant == "int8" else "Models ranked, before export"
+        yield _ranking(results, results.comparisons[0], "ranking", title, "first")
     if len(results.comparisons) > 1:
         title = "Models ranked, after export and int8"
         yield _ranking(results, results.comparisons[-1], "ranking-compressed", title, "last")
@@ -137,12 +138,9 @@ _LABEL_WIDTH = 48  # characters
 _INCHES_WIDE, _INCHES_A_LINE, _INCHES_ROUND = 10, 0.16, 1.7
 
 
-def draw_bands(results: Results, words: Wording, only: Collection[str] | None = None) -> Figure | None:
+def draw_bands(results: Results, words: Wording, only: Collection[str]) -> Figure | None:
     """Squared error in each fifth of the gold scale. Call it, and save the figure, inside `figure_style`."""
-    kept = (
-        [one for one in points if one.bands and (only is None or one.id in only)]
-        for points in by_series(results.points).values()
-    )
+    kept = ([one for one in points if one.bands and one.id in only] for points in by_series(results.points).values())
     shown = [points for points in kept if points]
     if not shown:
         return None

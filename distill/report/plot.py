@@ -17,6 +17,7 @@ from distill.report.chart import GRID, HALO, INK, MUTED, WARNING, Chart, Frame, 
 
 DETAIL = "detail"  # starts the id of whatever the page hides at first
 _LONGEST_NAME = 40  # characters
+_ROOMY_NAMES, _TALLEST_START = 12, 1.8  # more names than that make the plot taller, by up to this factor
 _DOTTED: dict[str, Any] = {"linestyle": (0, (1.5, 2)), "color": MUTED, "alpha": 0.75}
 _RING: dict[str, Any] = {"marker": "o", "mfc": HALO, "mec": INK, "mew": 1.2, "ls": ""}
 _ANGLES = np.radians(np.arange(0, 360, 15))
@@ -39,7 +40,8 @@ def draw_chart(chart: Chart, size: Size, headed: bool = False, details: bool = F
         sheet.write(chart.source, 0.9 * font, MUTED)
     sheet.top += font * (1.9 if chart.upright else 0.8)
     left = size.margin + 4.9 * font
-    width, height = size.width - left - size.margin - 1, size.plot_height
+    crowding = max(1, sum(bool(mark.label) for mark in chart.marks) / _ROOMY_NAMES)
+    width, height = size.width - left - size.margin - 1, size.plot_height * min(crowding, _TALLEST_START)
     while True:
         layout = _Layout(chart, Frame.around(chart, width, height), font)
         if (placed := layout.place()) is not None:

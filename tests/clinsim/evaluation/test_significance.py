@@ -57,3 +57,10 @@ def test_each_model_is_tested_at_its_nearest_rung_against_the_best_single_model(
         ("bilstm-torch", None),
         ("cnn-as-published", pytest.approx(2 / 252)),
     ]
+
+
+def test_a_model_that_is_only_ever_int8_is_not_ranked_before_export():
+    points = studies.variants_of("bert", "bert", "teacher", 0.8, [4, 5, 15], 400)
+    first, *_, last = compare_models(points + studies.variants_of("small", "small", "pruned", 0.79, [45], 50))
+    assert [one.point for one in first.standings] == ["bert-torch"]
+    assert [one.point for one in last.standings] == ["bert-int8", "small-int8"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from distill.report.canvas import COLUMN, WIDE, figure_style
+from distill.report.canvas import COLUMN, WIDE, figure_style, text_width, wrap
 from distill.report.chart import Frame, look_of, stand_in_note
 from distill.report.plot import draw_chart
 from distill.report.speedup import stages
@@ -109,3 +109,16 @@ def test_the_speed_up_is_taken_apart_into_factors_that_multiply_to_it():
     assert [stage.name for stage in stages(studies.awkward())] == ["ONNX", "int8"]
     assert [stage.name for stage in stages(studies.crowded())][:3] == ["no padding", "another teacher", "distillation"]
     assert stages(studies.nothing_fits()) == []
+
+
+def test_a_name_too_long_for_its_line_breaks_at_a_hyphen_and_no_other_does():
+    width = text_width("matcher-passages96-pru", 10)
+    assert wrap("matcher-passages96-pruned3-cascade", width, 10) == ["matcher-passages96-", "pruned3-cascade"]
+    assert wrap("the teacher and a stand-in", text_width("the teacher and a stand-", 10), 10)[-1] == "stand-in"
+
+
+def test_a_plot_with_many_names_is_taller():
+    with figure_style():
+        few, many = (draw_chart(pair_chart(study()), WIDE) for study in (studies.typical, a_heap))
+    heights = [figure.axes[0].get_ylim()[1] for figure in (few, many)]
+    assert heights[0] == WIDE.plot_height < heights[1] / 1.6

@@ -93,3 +93,12 @@ def test_null_figures_are_left_off_the_plot_and_counted(tmp_path: Path) -> None:
 def test_a_band_with_no_pairs_gets_no_panel(written: dict[str, bytes]) -> None:
     figure = written["bands.svg"].decode()
     assert "Gold 1 to 2" in figure and "Gold 0 to 1" not in figure
+
+
+def test_the_band_plot_leaves_controls_to_the_table(tmp_path: Path) -> None:
+    results = studies.typical()
+    write_report(results, tmp_path)
+    assert any(point.role == "control" for point in results.points)
+    figure = (tmp_path / "bands.svg").read_text(encoding="utf-8")
+    assert "BiLSTM" in figure and "control" not in figure
+    assert "control" in (tmp_path / "tables/bands.csv").read_text(encoding="utf-8")
