@@ -7,7 +7,8 @@ trained_teacher: cross-encoder/ms-marco-MiniLM-L6-v2
 search: scifact-abstracts
 effort: quick
 settings:
-  search:  # these measure more of test than quick effort would. They change no model and no choice.
-    long_test_queries: 200
+  search:
+    max_queries: 1000  # every judged query: BM25 is strong here, and quick effort's 200 cannot show a gain over it
+    long_test_queries: 1000
     full_depth_tokens: 1500000
 out: reports/abstracts
