@@ -2,8 +2,8 @@
 
     python benchmarks/engines.py BUNDLE... --search scifact --model cross-encoder/ms-marco-MiniLM-L6-v2
 
-It needs an environment with clinsim-runtime and benchmarks/requirements-engines.txt. A call is one test query with its
-top BM25 hits. Each engine gets the batch size that is fastest on dev queries, and OpenVINO is calibrated on dev pairs.
+It needs an environment with clinsim-runtime[search] and benchmarks/requirements-engines.txt. A call is a test query
+with its top BM25 hits. Each engine gets the batch size that is fastest on dev, and OpenVINO is calibrated on dev pairs.
 Speed, error and Spearman are against PyTorch. The model must be a BERT, for CTranslate2.
 """
 

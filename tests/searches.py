@@ -27,7 +27,7 @@ def search_values(once, tiny):
     return tiny | given | {"candidates": 20, "prune": "none", "settings": tiny["settings"] | settings}
 
 
-def set_clock(scorer, requests, depth, trials):
+def set_clock(scorer, depth, requests):
     """The teacher takes 5 ms for a candidate, which is half of what its pace led the study to expect."""
     query, candidates = max(requests, key=lambda request: len(request[1]))
     *fast, last = scorer.rerank(query, candidates[:depth]).depths
@@ -39,5 +39,5 @@ def run_by_set_clock(root, values):
     with pytest.MonkeyPatch.context() as patch:
         # A tiny teacher could afford every candidate, and would leave nothing for a cascade to do.
         patch.setattr(MeasureLatency, "_latency", lambda _, scorer: 0.01 if "matcher" in scorer.label else 10)
-        patch.setattr(depths, "_p95_ms", set_clock)
+        patch.setattr(depths, "_p95_ms", lambda calls, requests, _: [set_clock(*call, requests) for call in calls])
         run_under(root, **values)

@@ -1,6 +1,7 @@
 """One tiny search study on paragraphs, and the choice of the cheapest depth."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,11 +11,13 @@ from clinsim.evaluation.ranking import ndcg10, reranked
 from clinsim.runtime.plain_text import PlainText
 from clinsim.search.collection import FirstStage
 from clinsim.search.loading import load_collection
+from clinsim.timing.capacity import Trials
 from distill import StudyConfig
 from distill.entry import check_study
 from distill.exporting import export_model
 from distill.results import read_results
 from distill.study.running.runner import Runner
+from distill.study.steps import depths
 from distill.study.steps.depths import Route
 from distill.study.steps.labelling import LabelShard, QueryPairs
 from distill.study.steps.pruning import RankParts
@@ -142,3 +145,21 @@ def test_a_route_is_read_no_deeper_once_doubling_its_depth_gains_nothing():
 
     found = explored(routes, fill, lambda route: min(route.depths[0], (15, 1000)[route.models[0]]))
     assert [(route.depths[0], route.enough) for route in found] == [(30, True), (90, False)] and read == {0: 30, 1: 90}
+
+
+def test_a_slow_spell_of_the_machine_falls_on_every_route(tmp_path, monkeypatch):
+    spent = []  # seconds for each query
+
+    def rerank(query, candidates):
+        spent.append(len(candidates) * (0.011 if len(spent) < 20 else 0.022))
+
+    class SetTrials(Trials):
+        core_shared = False
+
+    monkeypatch.setattr(depths, "Model", lambda folder: SimpleNamespace(rerank=rerank))
+    monkeypatch.setattr(depths, "Trials", lambda budget: SetTrials(budget, clock=lambda: sum(spent)))
+    latency = SimpleNamespace(models=("one", "its twin"), requests=(("query", ("text",) * 100),) * 20, budget_ms=300)
+    routes = tuple(Route(models=(model,), depths=(25,)) for model in (0, 1))
+    depths.FitDepths(latency, routes, 100, title="").run(SimpleNamespace(folder=str, out=tmp_path))
+    timed = depths.Timed.model_validate_json((tmp_path / "depths.json").read_bytes())
+    assert [(route.depths, round(route.p95_ms)) for route in timed.routes] == [((12,), 264)] * 2

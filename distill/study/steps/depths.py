@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from clinsim.runtime import Scorer
 from clinsim.runtime.cascade import Cascade
 from clinsim.runtime.cascade_manifest import Split
 from clinsim.runtime.model import Model
-from clinsim.timing.capacity import Trials, search_largest
+from clinsim.timing.capacity import Search, Trials, search_largest
 from clinsim.timing.machine import Machine
 from distill.study.steps.model import ModelStep
 from distill.study.steps.step import Context, Step
@@ -55,7 +56,7 @@ class MeasureLatency(Step):
     def _latency(self, scorer: Scorer) -> float:
         depth = _FIRST_TRIAL
         for _ in range(2):  # the second time at about half of what it can afford, where its batches are full
-            took, _ = _p95_ms(scorer, self.requests, depth, Trials(math.inf))
+            [(took, _)] = _p95_ms([(scorer, depth)], self.requests, Trials(math.inf))
             latency = max(took, 1e-3) / min(depth, max(len(texts) for _, texts in self.requests))
             depth = max(_FIRST_TRIAL, int(self.budget_ms / latency / 2))
         return latency
@@ -96,10 +97,13 @@ class Timed(Record):
 
 @dataclass(frozen=True, eq=False)
 class FitDepths(Step):
-    """Runs each route against the clock, for the greatest last depth that it needs and whose p95 fits the budget."""
+    """Runs each route against the clock, for the greatest last depth that it needs and whose p95 fits the budget.
+
+    The routes take turns, so that a slow spell of the machine cannot decide between them.
+    """
 
     kind = "fit-depths"
-    version = 2
+    version = 3
     alone = True
 
     latency: MeasureLatency = field(metadata={"stored_as": "pace"})
@@ -107,29 +111,30 @@ class FitDepths(Step):
     candidates: int
 
     def run(self, context: Context) -> None:
-        scorers = [Model(context.folder(model)) for model in self.latency.models]
-        wall = Trials(math.inf)
-        routes = [self._fitted(route, scorers, wall) for route in self.routes]
-        (context.out / _FILE).write_text(Timed(routes=routes, core_shared=wall.core_shared).model_dump_json())
+        scorers, wall = [Model(context.folder(model)) for model in self.latency.models], Trials(math.inf)
+        searches = [self._search(route) for route in self.routes]
+        trying = {at: route.at(next(searches[at])) for at, route in enumerate(self.routes)}
+        took: dict[tuple[int, int], float] = {}  # by a route's place and its last depth
+        fitted = list(self.routes)
+        while trying:
+            calls = [(_scorer(route, scorers), route.depths[0]) for route in trying.values()]
+            for at, (cpu, clocked) in zip(list(trying), _p95_ms(calls, self.latency.requests, wall), strict=True):
+                route, tried = self.routes[at], trying.pop(at).depths[-1]
+                # Time that another process took is no fault of the model's. The report says that the core was shared.
+                took[at, tried] = cpu if wall.core_shared else clocked
+                try:
+                    trying[at] = route.at(searches[at].send(took[at, tried]))
+                except StopIteration as end:
+                    depth = max(1, end.value)
+                    enough = route.enough and depth == route.depths[-1]
+                    fitted[at] = route.at(depth).updated(p95_ms=took[at, depth], enough=enough)
+                    notice(f"  {' then '.join(map(str, fitted[at].depths))} candidates: {took[at, depth]:.0f} ms")
+        (context.out / _FILE).write_text(Timed(routes=fitted, core_shared=wall.core_shared).model_dump_json())
 
-    def _fitted(self, route: Route, scorers: Sequence[Model], wall: Trials) -> Route:
+    def _search(self, route: Route) -> Search:
         *before, depth = route.depths
-        first, last = scorers[route.models[0]], scorers[route.models[-1]]
         most = depth if route.enough else (*before, self.candidates)[0]
-        search = search_largest(_USABLE_SHARE * self.latency.budget_ms, depth, most=most)
-        depth, took = next(search), dict[int, float]()
-        while True:
-            scorer = Cascade(first, last, route.at(depth).split(candidate_ms=1)) if route.share else last
-            cpu, clocked = _p95_ms(scorer, self.latency.requests, (*before, depth)[0], wall)
-            # Time that another process took is no fault of the model's. The report says that the core was shared.
-            took[depth] = cpu if wall.core_shared else clocked
-            try:
-                depth = search.send(took[depth])
-            except StopIteration as end:
-                depths = (*before, max(1, end.value))
-                enough = route.enough and depths == route.depths
-                notice(f"  {' then '.join(map(str, depths))} candidates: {took[depths[-1]]:.0f} ms")
-                return route.model_copy(update={"depths": depths, "p95_ms": took[depths[-1]], "enough": enough})
+        return search_largest(_USABLE_SHARE * self.latency.budget_ms, depth, most=most)
 
     def stands(self, folder: Path) -> bool:
         return not Timed.model_validate_json((folder / _FILE).read_bytes()).core_shared
@@ -138,15 +143,20 @@ class FitDepths(Step):
         return Timed.model_validate_json((store.folder(self.key) / _FILE).read_bytes())
 
 
-def _p95_ms(scorer: Scorer, requests: Requests, depth: int, trials: Trials) -> tuple[float, float]:
-    """In CPU time, and by the clock."""
-    cpu = []
+def _scorer(route: Route, models: Sequence[Model]) -> Scorer:
+    first, last = models[route.models[0]], models[route.models[-1]]
+    return Cascade(first, last, route.split(candidate_ms=1)) if route.share else last
 
-    def query(number: int) -> None:
-        text, candidates = requests[number]
+
+def _p95_ms(calls: Sequence[tuple[Scorer, int]], requests: Requests, trials: Trials) -> list[tuple[float, float]]:
+    """For each scorer at its depth: in CPU time, and by the clock. They take each query in turns."""
+    cpu: dict[str, list[float]] = {str(at): [] for at in range(len(calls))}
+
+    def query(name: str, number: int) -> None:
+        (scorer, depth), (text, candidates) = calls[int(name)], requests[number]
         started = time.thread_time()
         scorer.rerank(text, candidates[:depth])
-        cpu.append((time.thread_time() - started) * 1000)
+        cpu[name].append((time.thread_time() - started) * 1000)
 
-    clocked = trials.times_ms({"": query})[""]
-    return float(np.percentile(cpu, 95)), float(np.percentile(clocked, 95))
+    clocked = trials.times_ms({name: partial(query, name) for name in cpu})
+    return [(float(np.percentile(cpu[name], 95)), float(np.percentile(clocked[name], 95))) for name in cpu]
