@@ -1,5 +1,5 @@
 # distill run --config configs/abstracts.yaml
-# Cost: about 25 minutes on one core; add --dry-run for this machine's estimate.
+# Cost: about 35 minutes on one core; add --dry-run for this machine's estimate.
 #
 # SciFact (Wadden et al., 2020), an abstract for each document, in $CLINSIM_DATA/search/scifact-abstracts.
 format: 1

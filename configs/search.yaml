@@ -1,5 +1,5 @@
 # distill run --config configs/search.yaml
-# Cost: about 15 minutes on one core; add --dry-run for this machine's estimate.
+# Cost: about 10 minutes on one core; add --dry-run for this machine's estimate.
 #
 # SciFact (Wadden et al., 2020), a sentence for each document, in $CLINSIM_DATA/search/scifact.
 format: 1
