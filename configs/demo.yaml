@@ -1,17 +1,18 @@
 # distill run --config configs/demo.yaml
-# Cost: about five minutes of one core. It runs the whole chain on real weights, briefly; its data is model-labelled.
+# Cost: about three minutes of one core. It runs the whole chain on real weights, briefly; its data is model-labelled.
 format: 1
 teacher: minilm
-student: [bilstm, tinybert]
+student: bilstm
 effort: quick
-stand_in: true
 controls: false
 prune: 2
 verify: false
+# A third of the usual deadline and candidates, since each trial of a bundle lasts 20 deadlines.
+budget_ms: 100
+candidates: 33
 settings:
   towers: {schedule: {epochs: 1, min_steps: 0}}
   bilstm: {teaching: {imitation: {epochs: 2}, scores: {epochs: 2}}}
-  tinybert: {layers: 2, teaching: {scores: {min_steps: 0}}}
   transfer: {edits_per_sentence: 1, pairs_per_gold: 0.5}
   pruning: {ranking_tokens: 10000, repair_tokens: 15000}
   probes: {most: 8}
