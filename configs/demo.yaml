@@ -7,12 +7,12 @@ effort: quick
 controls: false
 prune: 2
 verify: false
-# A third of the usual deadline and candidates, since each trial of a bundle lasts 20 deadlines.
-budget_ms: 100
-candidates: 33
+# A fifth of the usual deadline and candidates, since each trial of a bundle lasts 20 deadlines.
+budget_ms: 60
+candidates: 20
 settings:
   towers: {schedule: {epochs: 1, min_steps: 0}}
-  bilstm: {teaching: {imitation: {epochs: 2}, scores: {epochs: 2}}}
+  bilstm: {teaching: {imitation: {epochs: 2}, scores: {epochs: 1}}}
   transfer: {edits_per_sentence: 1, pairs_per_gold: 0.5}
   pruning: {ranking_tokens: 10000, repair_tokens: 15000}
   probes: {most: 8}
