@@ -7,6 +7,7 @@ the machine falls on all of them.
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _INDEXED_TEXTS = 300
 _OWN_CORE = 0.9  # CPU time over wall time; below it, something else had the core
 _MOST = 10**7
 
+Key = TypeVar("Key")
 Query = Callable[[int], object]  # runs the query of that number
 Search = Generator[int, float, int]  # yields a count to try, is sent its 95th percentile, and returns the answer
 
@@ -66,19 +68,15 @@ class Trials:
         return {name for name, took in times.items() if _p95(took) <= self._budget_ms}
 
     def search(self, searches: Mapping[str, tuple[Search, Callable[[int], Query]]]) -> dict[str, Capacity]:
-        """Advances every search by one trial at a time."""
-        counts = {name: next(search) for name, (search, _) in searches.items()}
         ran: dict[tuple[str, int], list[float]] = {}
-        found = {}
-        while counts:
-            for name, times in self.times_ms({name: searches[name][1](n) for name, n in counts.items()}).items():
-                ran[name, counts[name]] = times
-                try:
-                    counts[name] = searches[name][0].send(_p95(times))
-                except StopIteration as end:
-                    del counts[name]
-                    found[name] = Capacity(candidates=end.value, interval=_reach(end.value, ran.get((name, end.value))))
-        return found
+
+        def trial(counts: Mapping[str, int]) -> dict[str, float]:
+            times = self.times_ms({name: searches[name][1](count) for name, count in counts.items()})
+            ran.update({(name, counts[name]): took for name, took in times.items()})
+            return {name: _p95(took) for name, took in times.items()}
+
+        found = search_together({name: search for name, (search, _) in searches.items()}, trial)
+        return {name: Capacity(candidates=n, interval=_reach(n, ran.get((name, n)))) for name, n in found.items()}
 
     def rerank_capacities(
         self,
@@ -116,6 +114,21 @@ class Trials:
                 if one.two_towers
             }
         )
+
+
+def search_together(
+    searches: Mapping[Key, Search], trial: Callable[[Mapping[Key, int]], dict[Key, float]]
+) -> dict[Key, int]:
+    """Advances every search by one trial at a time. `trial` gives the 95th percentile of each count."""
+    counts, found = {key: next(search) for key, search in searches.items()}, {}
+    while counts:
+        for key, took in trial(counts).items():
+            try:
+                counts[key] = searches[key].send(took)
+            except StopIteration as end:
+                del counts[key]
+                found[key] = end.value
+    return found
 
 
 def search_largest(budget_ms: float, guess: int, passed: int = 0, most: int = _MOST) -> Search:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from clinsim.runtime import Scorer
 from clinsim.runtime.cascade import Cascade
 from clinsim.runtime.cascade_manifest import Split
 from clinsim.runtime.model import Model
-from clinsim.timing.capacity import Search, Trials, search_largest
+from clinsim.timing.capacity import Search, Trials, search_largest, search_together
 from clinsim.timing.machine import Machine
 from distill.study.steps.model import ModelStep
 from distill.study.steps.step import Context, Step
@@ -112,23 +112,22 @@ class FitDepths(Step):
 
     def run(self, context: Context) -> None:
         scorers, wall = [Model(context.folder(model)) for model in self.latency.models], Trials(math.inf)
-        searches = [self._search(route) for route in self.routes]
-        trying = {at: route.at(next(searches[at])) for at, route in enumerate(self.routes)}
         took: dict[tuple[int, int], float] = {}  # by a route's place and its last depth
-        fitted = list(self.routes)
-        while trying:
-            calls = [(_scorer(route, scorers), route.depths[0]) for route in trying.values()]
-            for at, (cpu, clocked) in zip(list(trying), _p95_ms(calls, self.latency.requests, wall), strict=True):
-                route, tried = self.routes[at], trying.pop(at).depths[-1]
+
+        def trial(depths: Mapping[int, int]) -> dict[int, float]:
+            routes = [self.routes[at].at(depth) for at, depth in depths.items()]
+            times = _p95_ms([(_scorer(one, scorers), one.depths[0]) for one in routes], self.latency.requests, wall)
+            for tried, (cpu, clocked) in zip(depths.items(), times, strict=True):
                 # Time that another process took is no fault of the model's. The report says that the core was shared.
-                took[at, tried] = cpu if wall.core_shared else clocked
-                try:
-                    trying[at] = route.at(searches[at].send(took[at, tried]))
-                except StopIteration as end:
-                    depth = max(1, end.value)
-                    enough = route.enough and depth == route.depths[-1]
-                    fitted[at] = route.at(depth).updated(p95_ms=took[at, depth], enough=enough)
-                    notice(f"  {' then '.join(map(str, fitted[at].depths))} candidates: {took[at, depth]:.0f} ms")
+                took[tried] = cpu if wall.core_shared else clocked
+            return {at: took[at, depth] for at, depth in depths.items()}
+
+        found, fitted = search_together(dict(enumerate(map(self._search, self.routes))), trial), []
+        for at, route in enumerate(self.routes):
+            depth = max(1, found[at])
+            enough = route.enough and depth == route.depths[-1]
+            fitted.append(route.at(depth).updated(p95_ms=took[at, depth], enough=enough))
+            notice(f"  {' then '.join(map(str, fitted[at].depths))} candidates: {took[at, depth]:.0f} ms")
         (context.out / _FILE).write_text(Timed(routes=fitted, core_shared=wall.core_shared).model_dump_json())
 
     def _search(self, route: Route) -> Search:
